@@ -15,7 +15,7 @@ from pathlib import Path
 
 import verifiers.v1 as vf
 
-from lab_providers.endpoints import NO_KEY
+from harvey_lab.models.endpoints import NO_KEY
 from support.stock import stock_image
 
 __all__ = ["StockTaskset"]

@@ -18,7 +18,7 @@ from harvey_lab.sandboxes.docker.image import Recipe
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-SOURCE_FOLDERS = ("base", "providers", "environment", "tools", "rubric", "sandbox_image")
+SOURCE_FOLDERS = ("environment", "tools", "rubric", "sandbox_image")
 
 
 def pins(path):

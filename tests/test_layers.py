@@ -28,9 +28,7 @@ def imports(folder, walk=ast.walk):
 @pytest.mark.parametrize(
     ("folder", "unknown"),
     [
-        ("base", {"harvey_lab", "lab_rubric", "lab_providers", *NETWORK}),
-        ("providers", {"harvey_lab", "lab_rubric", "lab_tools", "parse_doc", "verifiers", "docker"}),
-        ("rubric", {"harvey_lab", "lab_tools", "parse_doc", "verifiers", "docker"}),
+        ("rubric", {"harvey_lab", "lab_tools", "verifiers", "docker", *NETWORK}),
         ("tools", {"harvey_lab", "lab_rubric", "verifiers", *NETWORK}),
         ("sandbox_image", {"harvey_lab", "lab_rubric", "lab_tools", "verifiers", *NETWORK}),
     ],
@@ -47,19 +45,20 @@ def test_the_tool_server_starts_on_the_standard_library_alone():
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
-    {"runs"},
+    {"runs", "analysis"},
     {"reports"},
     {"trainers"},
     {"taskset", "env", "task", "harness"},
     {"agent"},
     {"rollout"},
     {"scoring"},
-    {"answers"},
     {"sandboxes"},
     {"tasks"},
     {"records"},
     {"cache"},
-    {"settings", "errors", "files", "shared_loop", "verifiers_internals"},
+    {"settings"},
+    {"models"},
+    {"errors", "files", "sandbox_names", "shared_loop", "verifiers_internals"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
@@ -69,7 +68,7 @@ def graph():
     """Each module of the host's packages, and those of them that it imports anywhere, even only for types."""
     files = {
         ".".join(file.relative_to(ROOT / home).with_suffix("").parts).removesuffix(".__init__"): file
-        for home in ("base", "providers", "rubric", "environment")
+        for home in ("rubric", "environment")
         for file in (ROOT / home).rglob("*.py")
         if "samples" not in file.parts
     }

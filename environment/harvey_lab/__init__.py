@@ -3,20 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lab_base.moved import keep_old_paths
-
 if TYPE_CHECKING:
     from harvey_lab.env import HarveyLabEnv, load_environment
     from harvey_lab.errors import InputError, LabError, SandboxLostError, SandboxUnavailableError
     from harvey_lab.harness import HarveyLabHarness
     from harvey_lab.records.model import Cost, Coverage, Fingerprint, RolloutRecord, SandboxSpend
     from harvey_lab.rollout.api import AsyncRollout, Rollout, open_rollout, open_rollout_async
-    from harvey_lab.scoring import score_folder, score_folder_async
+    from harvey_lab.scoring.folders import score_folder, score_folder_async
     from harvey_lab.taskset import HarveyLabTaskset
-    from lab_providers.usage import Spend
     from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError, RubricError
     from lab_rubric.quotes import verify_quote
-    from lab_rubric.results import CriterionResult, Flag, Vote
+    from lab_rubric.results import CriterionResult, Flag, Spend, Vote
 
 __all__ = [
     "AsyncRollout",
@@ -55,15 +52,12 @@ _HOMES = {
     "harvey_lab.harness": ("HarveyLabHarness",),
     "harvey_lab.records.model": ("Cost", "Coverage", "Fingerprint", "RolloutRecord", "SandboxSpend"),
     "harvey_lab.rollout.api": ("AsyncRollout", "Rollout", "open_rollout", "open_rollout_async"),
-    "harvey_lab.scoring": ("score_folder", "score_folder_async"),
+    "harvey_lab.scoring.folders": ("score_folder", "score_folder_async"),
     "harvey_lab.taskset": ("HarveyLabTaskset",),
-    "lab_providers.usage": ("Spend",),
     "lab_rubric.errors": ("BudgetSpentError", "JudgeError", "JudgeRefusedError", "RubricError"),
     "lab_rubric.quotes": ("verify_quote",),
-    "lab_rubric.results": ("CriterionResult", "Flag", "Vote"),
+    "lab_rubric.results": ("CriterionResult", "Flag", "Spend", "Vote"),
 }
-
-keep_old_paths()
 
 
 def __getattr__(name: str) -> Any:

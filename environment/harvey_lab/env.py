@@ -16,6 +16,7 @@ from harvey_lab.agent.baselines import BASELINES, needs_judge, replies
 from harvey_lab.agent.empty_runtime import EmptyRuntime
 from harvey_lab.files import write_in_thread
 from harvey_lab.harness import HarveyLabHarness
+from harvey_lab.models.endpoints import NO_KEY
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.records.start import Start, stored_settings
 from harvey_lab.records.work import Work
@@ -26,7 +27,6 @@ from harvey_lab.task import HarveyLabTask
 from harvey_lab.tasks.sources import refuse_default_split
 from harvey_lab.taskset import HarveyLabTasksetConfig
 from harvey_lab.verifiers_internals import Episode, Task, Trace, episode_json
-from lab_providers.endpoints import NO_KEY
 
 # Verifiers leaves `ok` true when one of these stages times out, which would read as a reward of 0.
 _OUR_TIMEOUTS = ("setup_timeout", "finalize_timeout", "scoring_timeout")

@@ -1,6 +1,6 @@
 """Our failures and the user's. A model's failure is never an exception: it is a score."""
 
-from lab_base.errors import InputError, LabError
+from lab_rubric.errors import InputError, LabError
 
 __all__ = ["InputError", "LabError", "SandboxBrokenError", "SandboxLostError", "SandboxUnavailableError"]
 

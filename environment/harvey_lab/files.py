@@ -6,8 +6,14 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+M = TypeVar("M", bound=BaseModel)
 
 
 def cache_dir() -> Path:
@@ -68,3 +74,18 @@ async def write_in_thread(write: Callable[[], None]) -> None:
     except asyncio.CancelledError:
         await writing
         raise
+
+
+def read_lines(path: Path | None, model: type[M]) -> Iterator[M]:
+    """Read a JSON Lines file, passing over any line that a crash or a full disk tore. It need not exist."""
+    for line in path.read_bytes().splitlines() if path and path.exists() else ():
+        with suppress(ValidationError):
+            yield model.model_validate_json(line)
+
+
+def append_line(path: Path, entry: BaseModel) -> None:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        torn = file.tell() and file.seek(-1, 2) >= 0 and file.read(1) != b"\n"
+        file.write(b"\n" * bool(torn) + entry.model_dump_json(exclude_defaults=True).encode() + b"\n")

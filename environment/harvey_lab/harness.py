@@ -11,11 +11,11 @@ from harvey_lab.agent.model_calls import Model
 from harvey_lab.agent.routes import Direct, Intercepted, Route, Training
 from harvey_lab.agent.trace_state import rollout_of
 from harvey_lab.errors import SandboxLostError
+from harvey_lab.models.endpoints import Endpoint, team_header
+from harvey_lab.models.failures import AccountError, CallFailedError, remedy
+from harvey_lab.models.messages import ApiChoice
 from harvey_lab.rollout.live import LiveRollout
 from harvey_lab.verifiers_internals import Trace, resolve_api_key, resolve_headers
-from lab_providers.endpoints import Endpoint, team_header
-from lab_providers.failures import AccountError, CallFailedError, remedy
-from lab_providers.messages import ApiChoice
 
 
 class HarveyLabHarnessConfig(vf.HarnessConfig):

@@ -4,16 +4,154 @@ import difflib
 import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from dotenv import load_dotenv
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from harvey_lab.errors import InputError
-from lab_base.errors import faults_in
-from lab_base.sandbox_names import SandboxName
-from lab_base.user_files import read_text
-from lab_rubric.settings import LAB_AA, UPSTREAM, JudgeSettings
+from harvey_lab.models.address import Judge
+from harvey_lab.sandbox_names import SandboxName
+from lab_rubric.criteria import Criterion
+from lab_rubric.errors import faults_in
+from lab_rubric.exclusions import exclusions_identity, read_exclusions
+from lab_rubric.prompting import VERSION, prompt_identity
+from lab_rubric.reward import RewardSettings, RewardWeights
+from lab_rubric.text import read_text
+
+
+class JudgeSettings(RewardSettings):
+    panel: Annotated[list[Judge], Field(min_length=1)] = [Judge()]
+    """The judges: model ids, or objects with `model`, `base_url`, `key_var` and sampling."""
+    combine: Literal["majority", "unanimous"] = "majority"
+    """How a panel's verdicts become one. A tie fails."""
+    criteria_per_call: Annotated[int, Field(ge=1)] = 1
+    """Criteria in one judge call. More is cheaper, and more lenient."""
+    judge_prompt: Path | None = None
+    """A text file that replaces the judge's standing instructions for pass/fail criteria."""
+    judge_notes: Literal["v1", "v2"] = "v2"
+    """The version of the judge's notes on how to read the files. A run keeps the one that it began with."""
+    judge_sees_instructions: bool = True
+    """Whether the judge reads the task's instructions as well as its title."""
+    tracked_changes: Literal["show", "accept"] = "show"
+    """Whether the judge sees tracked changes, or the text with all of them accepted."""
+    exclude_criteria: Path | None = None
+    """A file of criteria that are not scored: a task id and a criterion id on each line."""
+    hallucination_check: Literal["off", "report", "gate"] = "off"
+    """`report` counts statements that the sources do not bear out; `gate` also makes the reward 0 on a material one."""
+    checker: Judge | None = None
+    """The model that checks for hallucinations, given as a judge is. By default the first judge."""
+    checker_window: Annotated[int, Field(ge=2_000)] | None = None
+    """The checker's context in tokens. By default its listed one, else 128,000; an overflow halves it."""
+    judge_parallelism: Annotated[int, Field(ge=1)] = 6
+    """Judge calls at once for one rollout."""
+    judge_concurrency: Annotated[int, Field(ge=1)] = 64
+    """Judge calls at once for the whole process. It backs off under 429."""
+    judge_budget: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """Dollars after which no judge call starts. For each process, unless `judge_budget_file` is set."""
+    judge_budget_file: Path | None = None
+    """A file that holds the dollars spent, so that processes and restarts share one `judge_budget`."""
+    judge_attempts: Annotated[int, Field(ge=1)] = 12
+    """Tries for one judge call."""
+    judge_backoff: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.25
+    """Seconds before the first retry. The wait doubles, up to 40 times this."""
+    judge_timeout: Annotated[float, Field(gt=0)] = 300.0
+    """Seconds for one try."""
+    prices: Path | None = None
+    """A JSON or TOML file of model and sandbox prices."""
+
+    @field_validator("panel", mode="before")
+    @classmethod
+    def _one_or_many(cls, panel: object) -> object:
+        if isinstance(panel, str):
+            return panel.split(",")
+        return [panel] if isinstance(panel, dict | Judge) else panel
+
+    def named_judges(self) -> dict[str, Judge]:
+        """The panel by the names that its votes carry: the model's id, numbered if it sits more than once."""
+        named = {}
+        for position, judge in enumerate(self.panel):
+            earlier = sum(other.model == judge.model for other in self.panel[:position])
+            named[f"{judge.model}#{earlier + 1}" if earlier else judge.model] = judge
+        return named
+
+    def for_checker(self) -> "JudgeSettings":
+        """These limits, prices and budget, with the checker as the only judge."""
+        return self.model_copy(update={"panel": [self.checker or self.panel[0]]})
+
+    def paid_judges(self) -> dict[str, Judge]:
+        """Every model that scoring calls: the panel, and the checker if it is used and is not on the panel."""
+        named = self.named_judges()
+        if self.hallucination_check != "off" and self.checker and self.checker not in self.panel:
+            named[f"{self.checker.model} (checker)"] = self.checker
+        return named
+
+    def shows_changes(self, criterion: Criterion) -> bool:
+        if criterion.include_docx_redlines is None:
+            return self.tracked_changes == "show"
+        return criterion.include_docx_redlines
+
+    def judge_fingerprint(self) -> dict[str, JsonValue]:
+        """What decides a score. Addresses, keys, limits and the order of the panel do not."""
+        judges = sorted(self.panel, key=lambda judge: judge.model)
+        return {
+            "judges": [{"model": judge.model, **judge.request_fields()} for judge in judges],
+            "combine": self.combine if len(judges) > 1 else None,
+            "prompt": prompt_identity(self.judge_prompt, self.judge_notes),
+            "criteria_per_call": self.criteria_per_call,
+            "judge_sees_instructions": self.judge_sees_instructions,
+            "tracked_changes": self.tracked_changes,
+            "all_pass_bonus": self.all_pass_bonus,
+            **self._reward_fingerprint(),
+        }
+
+    def _reward_fingerprint(self) -> dict[str, JsonValue]:
+        """Only what is in use, so that a fingerprint saved before a setting existed still matches."""
+        used: dict[str, JsonValue] = {}
+        if self.reward_weights != RewardWeights(criteria=1):
+            used["reward_weights"] = self.reward_weights.model_dump()
+        if self.length_penalty:
+            used |= {"length_penalty": self.length_penalty, "free_chars": self.free_chars}
+        if excluded := read_exclusions(self.exclude_criteria):
+            used["exclude_criteria"] = exclusions_identity(excluded)
+        if self.hallucination_check != "off":
+            (checker,) = self.for_checker().panel
+            used["hallucination_check"] = self.hallucination_check
+            used["checker"] = {"model": checker.model, **checker.request_fields(), "prompt": VERSION}
+            if self.checker_window:
+                used["checker_window"] = self.checker_window
+        return used
+
+
+UPSTREAM: dict[str, Any] = {
+    "panel": [
+        {"model": "claude-sonnet-4-6", "max_tokens": 16384},
+        {"model": "gpt-5.5", "max_tokens": 16384, "thinking": True},
+    ],
+    "combine": "unanimous",
+    "judge_sees_instructions": False,
+    "tracked_changes": "accept",
+}
+"""The settings that score most like upstream LAB, whose headline is then `lab_mean_all_pass`."""
+
+LAB_AA: dict[str, Any] = {
+    "panel": [
+        {"model": "gpt-6-sol", "max_tokens": 32768, "extra_body": {"reasoning_effort": "high"}},
+        {"model": "grok-4.7", "max_tokens": 16384, "base_url": "https://api.x.ai/v1", "key_var": "XAI_API_KEY"},
+        {"model": "claude-opus-5-5", "max_tokens": 16384},
+    ],
+    "hallucination_check": "gate",
+}
+"""The settings that score most like Artificial Analysis, whose headline is then `lab_mean_all_pass_gated`."""
 
 PRESETS: dict[str, dict[str, Any]] = {
     "standard": {},

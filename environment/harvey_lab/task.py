@@ -12,6 +12,7 @@ from harvey_lab.agent.trace_state import RolloutState, rollout_of
 from harvey_lab.errors import SandboxLostError
 from harvey_lab.harness import HarveyLabHarnessConfig
 from harvey_lab.records.folder import RolloutFolder
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.trace_fields import score_fields
 from harvey_lab.records.work import Work
 from harvey_lab.rollout.live import LiveRollout
@@ -20,7 +21,6 @@ from harvey_lab.settings import Settings, load_keys
 from harvey_lab.tasks.model import StoredTask
 from harvey_lab.tasks.sources import resolve
 from harvey_lab.verifiers_internals import Trace
-from lab_rubric.judge.journal import Journal
 
 
 class DeliverableBody(BaseModel):

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 
 def _not_blank(text: str) -> str:

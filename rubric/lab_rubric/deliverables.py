@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 
 class Deliverable(Frozen):

@@ -1,10 +1,24 @@
-"""Why there is no score. A deliverable's own faults are never errors: they fail its criteria."""
+"""The root of every error that harvey-lab raises. A model's failure is never an exception: it is a score."""
 
-from lab_base.errors import RubricError
-from lab_providers.usage import Spend
-from lab_rubric.results import CriterionResult
+from pydantic import ValidationError
 
-__all__ = ["BudgetSpentError", "JudgeError", "JudgeRefusedError", "RubricError"]
+from lab_rubric.results import CriterionResult, Spend
+
+
+class LabError(Exception):
+    """A failure whose message names the cause and the remedy, fit to show without a traceback."""
+
+
+class InputError(LabError, ValueError):
+    """The user's settings, tasks or folders cannot be used. Exit status 2."""
+
+
+class RubricError(LabError):
+    """Work could not be scored, through no fault of its own."""
+
+
+class SettingFileError(RubricError, InputError):
+    """A file that a setting names, such as a price file or a judge's prompt, cannot be used."""
 
 
 class JudgeError(RubricError):
@@ -23,3 +37,9 @@ class JudgeRefusedError(JudgeError):
 
 class BudgetSpentError(JudgeRefusedError):
     """`judge_budget` is used up."""
+
+
+def faults_in(error: ValidationError) -> list[str]:
+    """Put each fault in words, as `field: what is wrong`."""
+    faults = ((".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")) for each in error.errors())
+    return [f"{field}: {problem}" if field else problem for field, problem in faults]

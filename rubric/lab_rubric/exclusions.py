@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from lab_base.errors import SettingFileError
-from lab_base.user_files import read_text
+from lab_rubric.errors import SettingFileError
+from lab_rubric.text import read_text
 
 Exclusions = Mapping[str, frozenset[str]]
 """Criterion ids by task id."""

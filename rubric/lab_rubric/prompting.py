@@ -4,9 +4,8 @@ import hashlib
 import re
 from pathlib import Path
 
-from lab_base.errors import SettingFileError
-from lab_base.templates import templates
-from lab_base.user_files import read_text
+from lab_rubric.errors import SettingFileError
+from lab_rubric.text import read_text, templates
 
 PROMPTS = Path(__file__).with_name("prompts")
 VERSION = "v1"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from string import ascii_letters, digits
 
-from lab_base.frozen import Frozen
 from lab_rubric import markup
+from lab_rubric.frozen import Frozen
 
 SHORTEST = 10
 LONGEST = 600

@@ -1,10 +1,35 @@
-"""What was decided about a criterion, and by whom."""
+"""What was decided about a criterion, by whom, and at what cost."""
 
 from typing import Literal
 
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 Verdict = Literal["pass", "fail"]
+
+
+class Spend(Frozen):
+    calls: int = 0
+    input_tokens: int = 0
+    """Those read from the cache and written to it included."""
+    cached_tokens: int = 0
+    """Read from the cache."""
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    """Reasoning tokens included."""
+    reasoning_tokens: int = 0
+    dollars: float | None = 0.0
+    """None when the price of any part is unknown."""
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(
+            calls=self.calls + other.calls,
+            input_tokens=self.input_tokens + other.input_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            dollars=None if self.dollars is None or other.dollars is None else self.dollars + other.dollars,
+        )
 
 
 class Vote(Frozen):

@@ -11,9 +11,9 @@ import verifiers.v1 as vf
 from verifiers.v1.serve import EnvClient, env_config_data
 
 from harvey_lab import load_environment, score_folder
+from harvey_lab.scoring.judge import process_state
 from harvey_lab.settings import parse_settings
 from lab_rubric.errors import JudgeError
-from lab_rubric.judge import process_state
 from support.checker import checker_requests, flag, script_checker
 from support.command_line import harvey_lab, records, run_flags
 from support.model import ScriptedModel, call, play

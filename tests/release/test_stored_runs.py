@@ -10,7 +10,7 @@ import pytest
 from harvey_lab import score_folder
 from harvey_lab.records import versions
 from harvey_lab.records.folder import RunFolder
-from lab_rubric.judge import process_state
+from harvey_lab.scoring.judge import process_state
 from support.command_line import harvey_lab, records, run_flags
 from support.judge import ScriptedJudge
 from support.model import ScriptedModel, call, play, say

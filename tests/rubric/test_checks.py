@@ -1,10 +1,10 @@
 import pytest
 from pydantic import ValidationError
 
+from harvey_lab.scoring.grading import grade, judge_calls
+from harvey_lab.settings import JudgeSettings
 from lab_rubric import checks
 from lab_rubric.errors import RubricError
-from lab_rubric.grading import grade, judge_calls
-from lab_rubric.settings import JudgeSettings
 from support.rubrics import criterion, memo, rubric
 
 CELLS = {

@@ -8,12 +8,12 @@ from email.utils import format_datetime
 
 import pytest
 
+from harvey_lab.records.journal import Journal
+from harvey_lab.scoring.grading import check_judges
+from harvey_lab.scoring.judge import process_state
+from harvey_lab.scoring.judge.session import JudgeSession
+from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import JudgeError, JudgeRefusedError
-from lab_rubric.grading import check_judges
-from lab_rubric.judge import process_state
-from lab_rubric.judge.journal import Journal
-from lab_rubric.judge.session import JudgeSession
-from lab_rubric.settings import JudgeSettings
 from support.judge import FAULTS, KEY, KEY_VAR, Reply, flaky
 from support.rubrics import graded, memo, rubric, verdicts
 

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
+from harvey_lab.scoring.grading import judge_calls
+from harvey_lab.settings import UPSTREAM, JudgeSettings
 from lab_rubric.deliverables import Deliverable
 from lab_rubric.errors import JudgeError
-from lab_rubric.grading import judge_calls
-from lab_rubric.settings import UPSTREAM, JudgeSettings
 from support.judge import Reply, ScriptedJudge
 from support.rubrics import criterion, graded, memo, point_is_made, rubric, verdicts
 
@@ -155,7 +155,7 @@ async def test_the_upstream_preset_shows_two_judges_the_title_and_the_accepted_t
 
 def test_the_data_types_load_without_the_slow_libraries():
     code = (
-        "import sys, lab_rubric.grading, lab_rubric.scales, lab_rubric.quotes;"
+        "import sys, harvey_lab.scoring.grading, harvey_lab.scoring.scales, lab_rubric.quotes;"
         "print(*{'openai', 'genai_prices', 'jinja2', 'verifiers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

@@ -3,12 +3,12 @@ import random
 
 import pytest
 
+from harvey_lab.records.journal import Journal
+from harvey_lab.scoring.checker.check import check_work
+from harvey_lab.scoring.judge import process_state
+from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import BudgetSpentError, JudgeError
-from lab_rubric.hallucinations.check import check_work
 from lab_rubric.hallucinations.sources import Sources
-from lab_rubric.judge import process_state
-from lab_rubric.judge.journal import Journal
-from lab_rubric.settings import JudgeSettings
 from support.checker import checker_requests, flag, is_review, script_checker
 from support.judge import Reply
 from support.rubrics import memo, rubric

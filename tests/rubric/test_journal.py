@@ -1,8 +1,8 @@
 import pytest
 
+from harvey_lab.records.journal import Journal
+from harvey_lab.scoring.judge import process_state
 from lab_rubric.errors import JudgeRefusedError
-from lab_rubric.judge import process_state
-from lab_rubric.judge.journal import Journal
 from support.judge import KEY, KEY_VAR, ScriptedJudge
 from support.rubrics import criterion, graded, memo, point_is_made, rubric
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from lab_providers.prices import Prices, Spend, list_price
+from harvey_lab.models.prices import Prices, Spend, list_price
 from lab_rubric.errors import RubricError
 from support.rubrics import graded
 

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
+from harvey_lab.scoring.grading import check_judges
+from harvey_lab.settings import JudgeSettings
 from lab_rubric.criteria import Rubric
 from lab_rubric.errors import RubricError
-from lab_rubric.grading import check_judges
 from lab_rubric.prompting import fenced
-from lab_rubric.settings import JudgeSettings
 from support.rubrics import criterion, graded, memo, rubric
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from lab_rubric import audit_quotes, find_quotes, verify_quote
+from lab_rubric.quotes import audit_quotes, find_quotes, verify_quote
 
 SOURCE = "The Supplier shall, within 30 days,\n  indemnify the Buyer’s Affiliates against all Losses."
 seeded = settings(derandomize=True, database=None, deadline=None)

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from lab_rubric.grading import grade
-from lab_rubric.settings import JudgeSettings
+from harvey_lab.scoring.grading import grade
+from harvey_lab.settings import JudgeSettings
 from support.rubrics import criterion, memo, rubric
 
 BASE_URL = os.environ.get("HARVEY_LAB_REAL_BASE_URL")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lab_rubric.judge.replies import JudgedText, UnusableReplyError, read_verdicts
+from lab_rubric.replies import JudgedText, UnusableReplyError, read_verdicts
 
 PASS = '{"reasoning": "Clause 4 is cited.", "verdict": "pass"}'
 FAIL = '{"reasoning": "Clause 4 is not cited.", "verdict": "fail"}'

@@ -1,9 +1,9 @@
 import pytest
 from pydantic import ValidationError
 
-from lab_base.errors import SettingFileError
+from harvey_lab.settings import JudgeSettings
+from lab_rubric.errors import SettingFileError
 from lab_rubric.exclusions import read_exclusions
-from lab_rubric.settings import JudgeSettings
 from support.rubrics import criterion, graded, memo, rubric
 
 TRAIN = {"criteria": 0.35, "issues": 0.35, "all_pass": 0.3}

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
+from harvey_lab.records.journal import Journal
+from harvey_lab.scoring.judge import process_state
+from harvey_lab.scoring.scales import combine, rate
+from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import JudgeError
-from lab_rubric.judge import process_state
-from lab_rubric.judge.journal import Journal
-from lab_rubric.scales import combine, rate
-from lab_rubric.settings import JudgeSettings
 from support.judge import BEST_RATING, Reply
 
 

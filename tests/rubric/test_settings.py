@@ -1,7 +1,8 @@
 import pytest
 from pydantic import ValidationError
 
-from lab_rubric.settings import Judge, JudgeSettings
+from harvey_lab.models.address import Judge
+from harvey_lab.settings import JudgeSettings
 
 JSON_MODE = {"response_format": {"type": "json_object"}}
 PINNED = {"temperature": 0, "max_tokens": 4096}

@@ -10,12 +10,12 @@ from contextlib import suppress
 
 import pytest
 
+from harvey_lab.records.journal import Answer
+from harvey_lab.scoring.grading import check_judges
+from harvey_lab.scoring.judge import process_state
+from harvey_lab.scoring.judge.process_state import AdaptiveLimit, Memo
+from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError
-from lab_rubric.grading import check_judges
-from lab_rubric.judge import process_state
-from lab_rubric.judge.journal import Answer
-from lab_rubric.judge.process_state import AdaptiveLimit, Memo
-from lab_rubric.settings import JudgeSettings
 from support.rubrics import graded, memo, rubric, verdicts
 
 TEN_CENTS = {"prompt_tokens": 10, "completion_tokens": 1, "cost": 0.1}
@@ -158,7 +158,7 @@ async def test_a_budget_needs_a_known_price(judge):
 async def test_processes_share_a_budget_through_its_file(judge, tmp_path):
     path = tmp_path / "dollars"
     spend = (
-        "import sys, pathlib; from lab_rubric.judge.budget import Budget\n"
+        "import sys, pathlib; from harvey_lab.scoring.judge.budget import Budget\n"
         "budget = Budget(1, pathlib.Path(sys.argv[1]))\n"
         "for _ in range(100): budget.add(0.004)"
     )

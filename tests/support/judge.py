@@ -114,7 +114,7 @@ class ScriptedJudge:
         return self
 
     def __exit__(self, *exception):
-        from lab_rubric.judge import process_state
+        from harvey_lab.scoring.judge import process_state
 
         self._server.stop()
         if not self._had_key:

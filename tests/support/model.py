@@ -93,7 +93,7 @@ class ScriptedModel:
         return self
 
     def __exit__(self, *exception):
-        from lab_providers import client
+        from harvey_lab.models import client
 
         self._server.stop()
         client.forget()

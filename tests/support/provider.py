@@ -117,7 +117,7 @@ class Provider:
         return self
 
     def __exit__(self, *exception):
-        from lab_rubric.judge import process_state
+        from harvey_lab.scoring.judge import process_state
 
         self._server.stop()
         process_state.reset()

@@ -1,9 +1,9 @@
 """Small rubrics and deliverables for tests of grading."""
 
+from harvey_lab.scoring.grading import grade
+from harvey_lab.settings import JudgeSettings
 from lab_rubric.criteria import Criterion, Rubric
 from lab_rubric.deliverables import Deliverable
-from lab_rubric.grading import grade
-from lab_rubric.settings import JudgeSettings
 
 
 def criterion(number, **fields):

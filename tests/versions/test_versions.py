@@ -11,15 +11,14 @@ import pytest
 
 import parse_doc
 from harvey_lab import open_rollout_async
-from harvey_lab.answers import build_prompt, grade_answer
 from harvey_lab.records import versions
 from harvey_lab.rollout.prompt import opening
 from harvey_lab.sandboxes.facts import Limits, SandboxFacts, SkillGuide
-from harvey_lab.settings import Settings
+from harvey_lab.scoring import scales
+from harvey_lab.scoring.answers import build_prompt, grade_answer
+from harvey_lab.settings import JudgeSettings, Settings
 from harvey_lab.tasks.sources import open_source
-from lab_rubric import scales
 from lab_rubric.prompting import PROMPTS, VERSION
-from lab_rubric.settings import JudgeSettings
 from lab_tools.versions import SKILLS, TOOLS
 from support import skills
 from support.judge import ScriptedJudge

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from harvey_lab.answers import needs_model, reference_reply
 from harvey_lab.errors import InputError
+from harvey_lab.scoring.answers import needs_model, reference_reply
 from harvey_lab.tasks.model import AnswerTask, LabTask
 
 BASELINES = ("oracle", "nop")

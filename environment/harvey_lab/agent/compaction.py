@@ -9,12 +9,12 @@ from itertools import accumulate
 from harvey_lab.agent.history import CHARS_A_TOKEN, PICTURE_TOKENS, History
 from harvey_lab.agent.model_calls import ContextFull, Model
 from harvey_lab.agent.routes import RolloutOver
+from harvey_lab.models.messages import Message, Reply
+from harvey_lab.models.usage import tokens_of
 from harvey_lab.records.transcript import Compaction
 from harvey_lab.rollout.live import LiveRollout
 from harvey_lab.verifiers_internals import Trace
-from lab_base.templates import templates
-from lab_providers.messages import Message, Reply
-from lab_providers.usage import tokens_of
+from lab_rubric.text import templates
 
 _PROMPTS = templates("harvey_lab.agent", "prompts")
 _HELD_BACK = "[This result is held back for want of room. You get it after your notes.]"

@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 
 from harvey_lab.agent.model_calls import Model
+from harvey_lab.models.adaptation import REPLY_LIMITS
+from harvey_lab.models.messages import Message, Reply
+from harvey_lab.models.usage import tokens_of
 from harvey_lab.rollout.live import LiveRollout
-from lab_providers.adaptation import REPLY_LIMITS
-from lab_providers.messages import Message, Reply
-from lab_providers.usage import tokens_of
 
 PICTURE_TOKENS = 1_500
 _MESSAGE_TOKENS = 8

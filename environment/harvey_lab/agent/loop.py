@@ -4,8 +4,8 @@ import re
 
 from harvey_lab.agent.history import History
 from harvey_lab.agent.routes import RolloutOver
+from harvey_lab.models.messages import Message
 from harvey_lab.rollout.live import LiveRollout
-from lab_providers.messages import Message
 
 _CALL_AS_TEXT = re.compile(
     r"<(tool_call|function_calls|function=|invoke name|\|python_tag\||.tool.calls?.(section.)?begin|.DSML.)"

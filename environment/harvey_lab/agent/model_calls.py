@@ -9,14 +9,14 @@ from dataclasses import replace
 
 from harvey_lab.agent.routes import RolloutOver, Route
 from harvey_lab.errors import LabError
+from harvey_lab.models.blame import BlamedError, settle
+from harvey_lab.models.client import TRIAL
+from harvey_lab.models.failures import AccountError, CallFailedError, Cause, OutageError, RejectionError
+from harvey_lab.models.messages import Message, Reply, Request
+from harvey_lab.models.prices import Prices
+from harvey_lab.models.transport import Listener
 from harvey_lab.rollout.live import LiveRollout
-from lab_providers.blame import BlamedError, settle
-from lab_providers.client import TRIAL
-from lab_providers.failures import AccountError, CallFailedError, Cause, OutageError, RejectionError
-from lab_providers.messages import Message, Reply, Request
-from lab_providers.prices import Prices
-from lab_providers.transport import Listener
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 
 log = logging.getLogger(__name__)
 

@@ -11,14 +11,15 @@ from typing import Any
 import verifiers.v1 as vf
 
 from harvey_lab.agent.trace_writer import TraceWriter
+from harvey_lab.models.apis import APIS
+from harvey_lab.models.apis.base import Style
+from harvey_lab.models.client import Client
+from harvey_lab.models.endpoints import Endpoint
+from harvey_lab.models.failures import CallFailedError, RejectionError
+from harvey_lab.models.messages import Message, Reply, Request
+from harvey_lab.models.transport import Listener
 from harvey_lab.verifiers_internals import SESSION_ID_HEADER, Trace
-from lab_providers.apis import APIS
-from lab_providers.apis.base import Style
-from lab_providers.client import Client
-from lab_providers.endpoints import Endpoint
-from lab_providers.failures import CallFailedError, RejectionError
-from lab_providers.messages import Message, Reply, Request, clean
-from lab_providers.transport import Listener
+from lab_rubric.text import clean
 
 _STOPPED = "HTTP 400: rollout stopped: "
 _NOT_A_STREAM = "upstream stream ended before its terminal event"

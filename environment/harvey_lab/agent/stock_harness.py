@@ -15,6 +15,7 @@ import verifiers.v1 as vf
 
 from harvey_lab.agent.baselines import BASELINES
 from harvey_lab.errors import InputError, LabError
+from harvey_lab.models.prices import Prices
 from harvey_lab.records.fingerprint import stock_harness_part
 from harvey_lab.records.work import Handover, Work
 from harvey_lab.rollout.live import LiveRollout
@@ -27,8 +28,7 @@ from harvey_lab.scoring.collect import collect_request, document_texts, handover
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
 from harvey_lab.verifiers_internals import Task, Trace, take_back
-from lab_providers.prices import Prices
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 
 _ARCHIVE = "/tmp/harvey-lab.tar"
 _MOST_BYTES = 256 << 20

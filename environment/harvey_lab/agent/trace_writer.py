@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import verifiers.v1 as vf
 
+from harvey_lab.models.apis.base import Api
+from harvey_lab.models.failures import CallFailedError
+from harvey_lab.models.messages import Json, Message, Reply, Request, encode, json_object, objects
+from harvey_lab.models.usage import has_counts, tokens_of
 from harvey_lab.verifiers_internals import Trace
-from lab_providers.apis.base import Api
-from lab_providers.failures import CallFailedError
-from lab_providers.messages import Json, Message, Reply, Request, encode, json_object, objects
-from lab_providers.usage import has_counts, tokens_of
 
 
 class TraceWriter:

@@ -43,11 +43,11 @@ def audit(
     from rich.console import Console
     from rich.progress import Progress
 
+    from harvey_lab.analysis.audit.carry_out import carry_out
+    from harvey_lab.analysis.audit.plan import make_plan
+    from harvey_lab.analysis.audit.sample import Submissions
+    from harvey_lab.analysis.audit.terminal import print_audit, print_forecast
     from harvey_lab.records.folder import RunFolder
-    from harvey_lab.runs.audit.carry_out import carry_out
-    from harvey_lab.runs.audit.plan import make_plan
-    from harvey_lab.runs.audit.sample import Submissions
-    from harvey_lab.runs.audit.terminal import print_audit, print_forecast
     from harvey_lab.runs.rescore import rescoring_arguments
 
     if not sample and not labels:

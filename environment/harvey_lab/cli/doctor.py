@@ -12,7 +12,7 @@ from harvey_lab.cli import options
 from harvey_lab.cli.messages import plain, warn
 from harvey_lab.cli.task_flags import Split
 from harvey_lab.errors import InputError, LabError
-from lab_providers.messages import ApiChoice
+from harvey_lab.models.messages import ApiChoice
 
 
 @options.with_flag_groups
@@ -34,11 +34,11 @@ def doctor(
     import asyncio
 
     from harvey_lab.files import cache_dir
+    from harvey_lab.models.endpoints import NO_KEY
     from harvey_lab.runs import trial_calls
     from harvey_lab.runs.request import ModelAddress, RunRequest
     from harvey_lab.sandboxes.choice import get_launcher
     from harvey_lab.tasks.sources import open_source
-    from lab_providers.endpoints import NO_KEY
 
     settings = options.build_settings(options.json_object("-a", env_args), judge_flags, sandbox=sandbox)
 

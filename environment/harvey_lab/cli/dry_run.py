@@ -11,7 +11,7 @@ from harvey_lab.runs.forecast import ASSUMPTIONS, Pilot, forecast
 from harvey_lab.runs.request import RunRequest
 from harvey_lab.tasks.model import LabTask
 from harvey_lab.tasks.sources.base import Source
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 
 
 def print_plan(request: RunRequest, source: Source, tasks: Sequence[LabTask], earlier: Path | None = None) -> None:

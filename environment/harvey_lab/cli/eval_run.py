@@ -11,7 +11,7 @@ from typer import Argument, Option
 from harvey_lab.cli import options
 from harvey_lab.cli.task_flags import TaskFlags
 from harvey_lab.errors import InputError
-from lab_providers.messages import ApiChoice
+from harvey_lab.models.messages import ApiChoice
 
 if TYPE_CHECKING:
     from harvey_lab.runs.ending import RunOutcome

@@ -35,10 +35,10 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Write over what is at PATH.")] = False,
 ) -> None:
     """Write a run's rollouts as training data, trajectories, a table, or a workbook to label."""
+    from harvey_lab.analysis.exports import atif, results, sft
+    from harvey_lab.analysis.exports.rollout_filter import RolloutFilter
     from harvey_lab.records.folder import RunFolder
     from harvey_lab.reports.wording import counted, printable
-    from harvey_lab.runs.exports import atif, results, sft
-    from harvey_lab.runs.exports.rollout_filter import RolloutFilter
 
     if min_reward is not None and not math.isfinite(min_reward):
         raise InputError("--min-reward must be a number, such as 0.8.")
@@ -49,7 +49,7 @@ def export(
     elif form == "atif":
         atif.write_atif(rollouts, output)
     elif form == "labels":
-        from harvey_lab.runs.exports.labels import write_labels
+        from harvey_lab.analysis.exports.labels import write_labels
 
         print(f"The workbook has {counted(write_labels(rollouts, output, most=sample, source=tasks), 'row')} to label.")
     else:

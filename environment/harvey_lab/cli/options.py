@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from harvey_lab.errors import InputError
-from lab_base.sandbox_names import SandboxName
-from lab_providers.messages import ApiChoice
+from harvey_lab.models.messages import ApiChoice
+from harvey_lab.sandbox_names import SandboxName
 
 if TYPE_CHECKING:
     from harvey_lab.settings import Settings
@@ -97,8 +97,8 @@ def build_settings(
     arguments: Mapping[str, Any], judge_flags: JudgeFlags, *, saved: Mapping[str, Any] | None = None, **flags: Any
 ) -> "Settings":
     """Flags and `arguments` must agree, and both win over a run's `saved` ones. The judge's flags edit the panel."""
+    from harvey_lab.models.address import Judge
     from harvey_lab.settings import load_keys, parse_settings
-    from lab_rubric.settings import Judge
 
     load_keys()
     judge_model, judges, judge_base_url, judge_key_var, judge_api = astuple(judge_flags)

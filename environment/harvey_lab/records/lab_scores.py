@@ -9,10 +9,10 @@ from pydantic import ConfigDict, Field, StringConstraints, ValidationError, Wrap
 from harvey_lab.errors import InputError
 from harvey_lab.records.model import Cost
 from harvey_lab.records.rollout_folder import M, is_written
-from lab_base.errors import faults_in
-from lab_base.frozen import Frozen
-from lab_base.user_files import read_text
+from lab_rubric.errors import faults_in
+from lab_rubric.frozen import Frozen
 from lab_rubric.results import CriterionResult
+from lab_rubric.text import read_text
 
 _DUAL = "scores_dual.json"
 

@@ -3,10 +3,10 @@
 import time
 from pathlib import Path
 
+from harvey_lab.files import append_line, read_lines
+from harvey_lab.models.prices import Prices
 from harvey_lab.records.model import Cost, SandboxSpend
-from lab_base.json_lines import append_line, read_lines
-from lab_providers.prices import Prices
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 
 
 class Ledger:

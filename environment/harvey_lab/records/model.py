@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import JsonValue, ValidationInfo, field_validator
 
 from harvey_lab.records.versions import declared
-from lab_base.frozen import Frozen
-from lab_providers.usage import Spend
-from lab_rubric.results import CriterionResult, Flag
+from lab_rubric.frozen import Frozen
+from lab_rubric.results import CriterionResult, Flag, Spend
 
 if TYPE_CHECKING:
-    from lab_rubric.judge.journal import Journal
+    from harvey_lab.records.journal import Journal
 
 FORMAT_VERSION = 1
 

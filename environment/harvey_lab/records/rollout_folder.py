@@ -15,7 +15,7 @@ from harvey_lab.records.model import FORMAT_VERSION, RolloutRecord
 from harvey_lab.records.start import Start
 from harvey_lab.records.transcript import Message, transcript_of
 from harvey_lab.records.work import Work
-from lab_base.errors import faults_in
+from lab_rubric.errors import faults_in
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import AwareDatetime, Field, JsonValue
 
 from harvey_lab.settings import Settings
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 
 class Start(Frozen):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 StopKind = Literal[
     "max_cost", "unknown_price", "judge_budget", "model_refused", "judge_refused", "interrupted", "disk", "error"

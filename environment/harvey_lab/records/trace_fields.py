@@ -3,7 +3,7 @@
 from typing import Any
 
 from harvey_lab.records.model import RolloutRecord
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 
 _DETAILS = {
     *("criteria_results", "flags", "grader_appeals", "scales", "ratings", "claims", "expected_label"),

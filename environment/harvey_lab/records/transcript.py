@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 
 class ToolCallText(Frozen):

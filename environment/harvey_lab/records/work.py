@@ -3,8 +3,8 @@
 from pydantic import Field, JsonValue
 
 from harvey_lab.records.model import Cost, Coverage
-from lab_base.frozen import Frozen
 from lab_rubric.deliverables import Deliverable
+from lab_rubric.frozen import Frozen
 
 
 class Handover(Frozen):

@@ -23,7 +23,7 @@ from harvey_lab.reports.judgings import Judging, Mark, Side, read_side
 from harvey_lab.reports.notices import Notice, cut_short, few_tasks, note, warning
 from harvey_lab.reports.outcomes import Outcome, grouped
 from harvey_lab.reports.wording import counted, listed
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 COMPARISON_FORMAT_VERSION = 1
 

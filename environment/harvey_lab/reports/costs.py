@@ -10,8 +10,8 @@ from harvey_lab.records.model import Manifest, SandboxSpend
 from harvey_lab.reports.estimates import Percentiles, percentiles
 from harvey_lab.reports.outcomes import Outcome, grouped
 from harvey_lab.reports.wording import counted, spreadsheet_text
-from lab_base.frozen import Frozen
-from lab_providers.usage import Spend
+from lab_rubric.frozen import Frozen
+from lab_rubric.results import Spend
 
 COST_FORMAT_VERSION = 1
 

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 SEED = 0
 RESAMPLES = 4_000

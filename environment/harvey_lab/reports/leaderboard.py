@@ -20,7 +20,7 @@ from harvey_lab.reports.outcomes import grouped, read_outcomes
 from harvey_lab.reports.pages import render, write_file
 from harvey_lab.reports.summary import Summary, summarise
 from harvey_lab.reports.wording import counted
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 LEADERBOARD_FORMAT_VERSION = 1
 

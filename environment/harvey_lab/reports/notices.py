@@ -13,8 +13,8 @@ from harvey_lab.reports.estimates import Estimate
 from harvey_lab.reports.outcomes import Outcome, by_label, grouped
 from harvey_lab.reports.stops import FINISHED, REMEDIES, explain
 from harvey_lab.reports.wording import counted, listed, percent, shortened
-from lab_base.frozen import Frozen
-from lab_providers.usage import Spend
+from lab_rubric.frozen import Frozen
+from lab_rubric.results import Spend
 
 FEW_TASKS = 20
 MOST_LISTED = 8

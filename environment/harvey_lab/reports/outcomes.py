@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from harvey_lab.records.folder import RolloutFolder, RunFolder
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.ledger import read_ledger
 from harvey_lab.records.model import Cost, RolloutRecord
-from lab_rubric.judge.journal import Journal
 
 Status = Literal["scored", "unjudged", "error", "unfinished", "not_run"]
 Item = TypeVar("Item")

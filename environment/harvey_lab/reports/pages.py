@@ -13,7 +13,7 @@ from harvey_lab.errors import InputError
 from harvey_lab.files import write_atomic
 from harvey_lab.reports import differences, wording
 from harvey_lab.reports.figures import columns
-from lab_base.templates import templates
+from lab_rubric.text import templates
 
 
 def render(template: str, scripts: list[str], **context: object) -> Iterator[str]:

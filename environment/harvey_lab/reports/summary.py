@@ -15,7 +15,7 @@ from harvey_lab.reports.figures import Figures, Line, PassAtK, break_down, compu
 from harvey_lab.reports.notices import Cause, Notice
 from harvey_lab.reports.outcomes import Outcome
 from harvey_lab.reports.timeline import Timeline
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 SUMMARY_FORMAT_VERSION = 1
 

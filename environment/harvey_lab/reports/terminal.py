@@ -25,7 +25,7 @@ from harvey_lab.reports.wording import (
     percent,
     printable,
 )
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 MOST_GROUPS = 40
 _COUNTS = {

@@ -10,7 +10,7 @@ from harvey_lab.records.start import Start
 from harvey_lab.reports.estimates import known_mean
 from harvey_lab.reports.outcomes import Outcome, grouped
 from harvey_lab.reports.wording import counted, percent
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 MOST_STRETCHES = 40
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from harvey_lab.errors import InputError
-from lab_providers.messages import Message, ToolCall
+from harvey_lab.models.messages import Message, ToolCall
 
 Arguments = Mapping[str, Any] | str | None
 """A call's arguments: a dict, or the JSON text that the model sent."""

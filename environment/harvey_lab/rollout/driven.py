@@ -9,7 +9,10 @@ from typing import Any
 
 from harvey_lab.errors import InputError, LabError
 from harvey_lab.files import write_in_thread
+from harvey_lab.models.messages import Message
+from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RolloutFolder, RunFolder
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.model import RolloutRecord
 from harvey_lab.records.start import Start, stored_settings
 from harvey_lab.records.work import Work
@@ -23,9 +26,6 @@ from harvey_lab.scoring.score import error_record, try_scoring
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask
 from harvey_lab.tasks.sources import open_source, open_task
-from lab_providers.messages import Message
-from lab_providers.prices import Prices
-from lab_rubric.judge.journal import Journal
 
 
 class DrivenRollout:

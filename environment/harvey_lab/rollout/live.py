@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from harvey_lab import answers
 from harvey_lab.errors import SandboxBrokenError, SandboxLostError
+from harvey_lab.models.prices import Prices
 from harvey_lab.records.fingerprint import agent_part, answer_part
 from harvey_lab.records.folder import RolloutFolder
 from harvey_lab.records.ledger import Ledger
@@ -25,11 +25,11 @@ from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.client import Sandbox, ToolResult
 from harvey_lab.sandboxes.collection import Collection
 from harvey_lab.sandboxes.facts import SandboxFacts
+from harvey_lab.scoring import answers
 from harvey_lab.scoring.collect import collect_request, document_texts, handover
 from harvey_lab.scoring.quote_sources import check_quote_sources
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
-from lab_providers.prices import Prices
 from lab_tools.schemas import TOOL_NAMES, TOOL_OPTIONS, tool_schemas
 
 MOST_CALLS = 64

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from harvey_lab.answers import Skill, build_prompt, load_skill
 from harvey_lab.sandboxes.facts import SandboxFacts
+from harvey_lab.scoring.answers import Skill, build_prompt, load_skill
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
-from lab_base.templates import templates
+from lab_rubric.text import templates
 
 _TEMPLATE = templates("harvey_lab.rollout", ".").get_template("agent.md.j2")
 

@@ -3,7 +3,7 @@
 import math
 
 from harvey_lab.settings import Settings
-from lab_base.templates import templates
+from lab_rubric.text import templates
 
 _CHARS_A_TOKEN = 4
 _TEMPLATE = templates("harvey_lab.rollout", ".").get_template("reminder.md.j2")

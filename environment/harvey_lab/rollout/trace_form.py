@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+from harvey_lab.models.messages import Message
 from harvey_lab.records.work import Work
 from harvey_lab.rollout.live import LiveRollout
-from lab_providers.messages import Message
 
 
 def assistant_message(reply: Message) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from harvey_lab import answers
 from harvey_lab.agent.baselines import has_solution, needs_judge
 from harvey_lab.errors import InputError
+from harvey_lab.models.endpoints import NO_KEY
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.rollout.live import agent_fingerprint
 from harvey_lab.runs.ending import RunOutcome, ending
@@ -22,11 +22,11 @@ from harvey_lab.runs.request import RunRequest
 from harvey_lab.runs.schedule import Runner, Schedule, Watcher
 from harvey_lab.runs.unscorable import accept_corrections, tasks_to_skip
 from harvey_lab.sandboxes.choice import get_launcher
+from harvey_lab.scoring import answers
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.scoring.quote_sources import checks_quotes
 from harvey_lab.tasks.model import LabTask, StoredTask
 from harvey_lab.tasks.sources.base import Source
-from lab_providers.endpoints import NO_KEY
 
 
 async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask], watcher: Watcher) -> RunOutcome:

@@ -4,18 +4,18 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from harvey_lab import answers
 from harvey_lab.agent.baselines import BASELINES
 from harvey_lab.errors import InputError
+from harvey_lab.models.endpoints import cache_request, caches, usual_api
+from harvey_lab.models.messages import ApiChoice
+from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.runs.request import RunRequest
+from harvey_lab.scoring import answers
+from harvey_lab.scoring.checker.window import WindowShares, room_for
 from harvey_lab.scoring.preflight import is_checked, judge_calls
 from harvey_lab.tasks.model import AnswerTask, LabTask
-from lab_providers.endpoints import cache_request, caches, usual_api
-from lab_providers.messages import ApiChoice
-from lab_providers.prices import Prices
-from lab_providers.usage import Spend
-from lab_rubric.hallucinations.window import WindowShares, room_for
+from lab_rubric.results import Spend
 
 TURNS = 30
 MEMO_TOKENS = 19_000

@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from harvey_lab.answers import load_skill
 from harvey_lab.errors import InputError
 from harvey_lab.records.fingerprint import (
     answer_part,
@@ -23,6 +22,7 @@ from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Fingerprint, Manifest, SkillId, has_answers
 from harvey_lab.records.start import stored_settings
 from harvey_lab.records.versions import KEPT, VERSION_KEYS
+from harvey_lab.scoring.answers import load_skill
 from harvey_lab.settings import PRESETS, Settings, parse_settings
 from harvey_lab.tasks.sources.base import Source
 from harvey_lab.tasks.store import find_task, without_weights

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
+from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RunFolder
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.ledger import read_ledger
 from harvey_lab.records.model import Cost
 from harvey_lab.settings import Settings
-from lab_providers.prices import Prices
-from lab_providers.usage import Spend
-from lab_rubric.judge.journal import Journal
+from lab_rubric.results import Spend
 
 Key = tuple[str, int]
 

@@ -10,6 +10,7 @@ from harvey_lab.env import HarveyLabEnv, HarveyLabEnvConfig, env_config
 from harvey_lab.errors import LabError
 from harvey_lab.files import write_atomic
 from harvey_lab.harness import ProviderRefusal
+from harvey_lab.models.endpoints import NO_KEY
 from harvey_lab.records.episodes import VERIFIERS_CONFIG
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.runs.request import ModelAddress, RunRequest
@@ -19,7 +20,6 @@ from harvey_lab.settings import parse_settings
 from harvey_lab.task import HarveyLabData
 from harvey_lab.tasks.model import StoredTask
 from harvey_lab.verifiers_internals import Episode, EvalConfig
-from lab_providers.endpoints import NO_KEY
 
 RunEpisode = Callable[[HarveyLabData], Awaitable[Episode]]
 

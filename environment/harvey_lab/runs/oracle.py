@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harvey_lab.records.folder import RolloutFolder, RunFolder
+from harvey_lab.records.journal import Journal
 from harvey_lab.runs.evaluate import evaluate
 from harvey_lab.runs.request import RunRequest
 from harvey_lab.runs.schedule import Pace, Watcher
@@ -15,7 +16,6 @@ from harvey_lab.scoring.score import score_work
 from harvey_lab.settings import Settings, parse_settings
 from harvey_lab.tasks.model import DeliverableTask, LabTask, StoredTask
 from harvey_lab.tasks.sources.base import Source
-from lab_rubric.judge.journal import Journal
 
 
 def play_solutions(source: Source, tasks: Sequence[LabTask], sandbox: str) -> list[str]:

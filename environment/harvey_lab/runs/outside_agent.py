@@ -11,18 +11,18 @@ from typing import IO
 
 from pydantic import JsonValue
 
-from harvey_lab.answers import build_prompt, needs_model
 from harvey_lab.errors import LabError
 from harvey_lab.files import copy_regular_files, write_atomic, write_in_thread
 from harvey_lab.records.folder import RolloutFolder
 from harvey_lab.records.model import Cost
 from harvey_lab.records.work import Handover, Work
 from harvey_lab.runs.schedule import Runner
+from harvey_lab.scoring.answers import build_prompt, needs_model
 from harvey_lab.scoring.collect import collect_from, document_texts
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.export import export_task
 from harvey_lab.tasks.model import AnswerTask, StoredTask
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 
 UNKNOWN_SPEND = Spend(dollars=None)
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from harvey_lab.answers.skill import skill_file
 from harvey_lab.files import write_atomic
 from harvey_lab.records.folder import RunFolder
+from harvey_lab.scoring.answers.skill import skill_file
 from harvey_lab.settings import Settings
 
 

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from harvey_lab.errors import InputError
+from harvey_lab.models.endpoints import NO_KEY, PRIME, checked_address, checked_key_var, may_have_key
+from harvey_lab.models.messages import ApiChoice
 from harvey_lab.runs.schedule import Pace
 from harvey_lab.settings import Settings
-from lab_base.errors import faults_in
-from lab_providers.endpoints import NO_KEY, PRIME, checked_address, checked_key_var, may_have_key
-from lab_providers.messages import ApiChoice
+from lab_rubric.errors import faults_in
 
 
 @dataclass(frozen=True)

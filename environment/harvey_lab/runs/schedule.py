@@ -12,6 +12,7 @@ from functools import partial
 from harvey_lab.errors import LabError
 from harvey_lab.files import write_in_thread
 from harvey_lab.records.folder import RolloutFolder, RunFolder
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.ledger import read_ledger
 from harvey_lab.records.model import RolloutRecord
 from harvey_lab.records.stop import Stop, StopKind
@@ -25,7 +26,6 @@ from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import LabTask, StoredTask
 from harvey_lab.tasks.sources import resolve_in_run
 from lab_rubric.errors import BudgetSpentError, JudgeRefusedError
-from lab_rubric.judge.journal import Journal
 
 log = logging.getLogger(__name__)
 

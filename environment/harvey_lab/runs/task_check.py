@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from harvey_lab.answers.offline import check_reply, verifies
-from harvey_lab.answers.prompting import all_documents, reference_reply
+from harvey_lab.scoring.answers.offline import check_reply, verifies
+from harvey_lab.scoring.answers.prompting import all_documents, reference_reply
 from harvey_lab.scoring.quote_sources import missing_sources
 from harvey_lab.tasks.documents import Documents
 from harvey_lab.tasks.faults import Fault, TaskFaultError

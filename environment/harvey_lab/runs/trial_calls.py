@@ -3,16 +3,16 @@
 import os
 
 from harvey_lab.errors import LabError
+from harvey_lab.models.address import Judge
+from harvey_lab.models.client import TRIAL, Client, try_out
+from harvey_lab.models.endpoints import Endpoint, team_header
+from harvey_lab.models.failures import AccountError, remedy
+from harvey_lab.models.messages import Message, Request
 from harvey_lab.runs.evaluate import check_key
 from harvey_lab.runs.request import RunRequest
+from harvey_lab.scoring.judge.state import JudgeState
+from harvey_lab.scoring.judge.trial_calls import try_judge
 from harvey_lab.settings import Settings
-from lab_providers.client import TRIAL, Client, try_out
-from lab_providers.endpoints import Endpoint, team_header
-from lab_providers.failures import AccountError, remedy
-from lab_providers.messages import Message, Request
-from lab_rubric.judge.state import JudgeState
-from lab_rubric.judge.trial_calls import try_judge
-from lab_rubric.settings import Judge
 from lab_tools.schemas import tool_schemas
 
 _ASK_FOR_A_CALL = Message("user", "This only checks the connection. Use the `bash` tool to run `true`.")

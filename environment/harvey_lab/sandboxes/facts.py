@@ -1,6 +1,6 @@
 """What is true of a launcher's sandboxes, for the agent's prompt, the fingerprint and `doctor`."""
 
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 MB = 1024 * 1024
 

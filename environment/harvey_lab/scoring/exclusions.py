@@ -3,9 +3,9 @@
 from typing import TypeVar
 
 from harvey_lab.errors import InputError
+from harvey_lab.settings import JudgeSettings
 from harvey_lab.tasks.model import AnswerTask, DeliverableTask
 from lab_rubric.exclusions import read_exclusions
-from lab_rubric.settings import JudgeSettings
 
 _Task = TypeVar("_Task", bound=DeliverableTask | AnswerTask)
 

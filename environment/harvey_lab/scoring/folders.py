@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harvey_lab.errors import InputError
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.model import RolloutRecord
 from harvey_lab.records.work import Work
 from harvey_lab.scoring.collect import collect_from
@@ -13,7 +14,6 @@ from harvey_lab.scoring.score import score_work
 from harvey_lab.settings import load_keys, parse_settings
 from harvey_lab.shared_loop import run_blocking
 from harvey_lab.tasks.sources import open_task
-from lab_rubric.judge.journal import Journal
 
 
 async def score_folder_async(

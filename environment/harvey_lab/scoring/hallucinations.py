@@ -2,15 +2,15 @@
 
 from collections import OrderedDict
 
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.model import RolloutRecord
 from harvey_lab.records.work import Work
+from harvey_lab.scoring.checker.check import Findings, check_work
 from harvey_lab.scoring.collect import document_texts
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import DeliverableTask, StoredTask
 from lab_rubric.errors import JudgeError
-from lab_rubric.hallucinations.check import Findings, check_work
 from lab_rubric.hallucinations.sources import Sources
-from lab_rubric.judge.journal import Journal
 from lab_rubric.results import CriterionResult
 
 _MOST_KEPT = 8

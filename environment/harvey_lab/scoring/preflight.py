@@ -3,18 +3,17 @@
 import logging
 from collections.abc import Sequence
 
-from harvey_lab import answers
 from harvey_lab.errors import InputError
+from harvey_lab.models.address import Judge
+from harvey_lab.models.prices import Prices
+from harvey_lab.scoring import answers, grading
 from harvey_lab.scoring.exclusions import as_scored
+from harvey_lab.scoring.judge.state import JudgeState
+from harvey_lab.scoring.judge.trial_calls import try_judges
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, LabTask
-from lab_providers.prices import Prices
-from lab_rubric import grading
 from lab_rubric.errors import RubricError
 from lab_rubric.exclusions import read_exclusions
-from lab_rubric.judge.state import JudgeState
-from lab_rubric.judge.trial_calls import try_judges
-from lab_rubric.settings import Judge
 
 log = logging.getLogger(__name__)
 

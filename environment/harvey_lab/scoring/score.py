@@ -3,23 +3,23 @@
 import asyncio
 from datetime import UTC, datetime
 
-from harvey_lab.answers import grade_answer
-from harvey_lab.answers.prompting import all_documents
 from harvey_lab.errors import LabError
 from harvey_lab.records.fingerprint import judge_part, parser_part
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.lab_scores import lab_fields
 from harvey_lab.records.model import LIMIT_STOPS, Cost, Fingerprint, RolloutRecord
 from harvey_lab.records.work import Work
+from harvey_lab.scoring.answers import grade_answer
+from harvey_lab.scoring.answers.prompting import all_documents
 from harvey_lab.scoring.collect import document_texts
 from harvey_lab.scoring.exclusions import as_scored
+from harvey_lab.scoring.grading import Grade, grade
 from harvey_lab.scoring.hallucinations import find_hallucinations, with_findings
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
 from lab_rubric.errors import JudgeError
 from lab_rubric.gaming import copied_share, grader_appeals
-from lab_rubric.grading import Grade, grade
-from lab_rubric.judge.journal import Journal
-from lab_rubric.judge.replies import without_thinking
+from lab_rubric.replies import without_thinking
 from lab_rubric.results import CriterionResult
 from lab_rubric.reward import issues_solved
 from lab_tools.schemas import TOOL_NAMES

@@ -7,8 +7,8 @@ from typing import Literal
 from pydantic import ConfigDict, JsonValue
 
 from harvey_lab.tasks.documents import Documents
-from lab_base.frozen import Frozen
 from lab_rubric.criteria import Criterion, Rubric
+from lab_rubric.frozen import Frozen
 
 DEFAULT_AREA = "general"
 STALE_AFTER_DAYS = 365

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from harvey_lab.tasks.faults import refuse
-from lab_base.user_files import decode
+from lab_rubric.text import decode
 
 
 def read_text(path: Path) -> str:

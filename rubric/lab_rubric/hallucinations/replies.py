@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from pydantic import JsonValue
 
-from lab_rubric.judge.replies import UnusableReplyError, as_text, find_objects, unusable, without_thinking
+from lab_rubric.replies import UnusableReplyError, as_text, find_objects, unusable, without_thinking
 from lab_rubric.results import FlagKind, Severity
 
 _FLAG_FIELDS = ("quote", "kind", "source", "source_quote", "why")

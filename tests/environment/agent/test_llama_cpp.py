@@ -7,13 +7,13 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from lab_providers.client import Client
-from lab_providers.endpoints import Endpoint
-from lab_providers.messages import Request as OurRequest
-from lab_providers.usage import tokens_of
-from lab_rubric.grading import grade
-from lab_rubric.judge import process_state
-from lab_rubric.settings import JudgeSettings
+from harvey_lab.models.client import Client
+from harvey_lab.models.endpoints import Endpoint
+from harvey_lab.models.messages import Request as OurRequest
+from harvey_lab.models.usage import tokens_of
+from harvey_lab.scoring.grading import grade
+from harvey_lab.scoring.judge import process_state
+from harvey_lab.settings import JudgeSettings
 from support.command_line import harvey_lab, records, run_flags
 from support.llama import llama_server
 from support.model import call, say

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from harvey_lab.answers import build_prompt, grade_answer, judge_calls, load_skill, needs_model, reference_reply
 from harvey_lab.errors import InputError
+from harvey_lab.records.journal import Journal
+from harvey_lab.scoring.answers import build_prompt, grade_answer, judge_calls, load_skill, needs_model, reference_reply
+from harvey_lab.settings import JudgeSettings
 from harvey_lab.tasks.sources import open_source
 from lab_rubric.errors import JudgeError
-from lab_rubric.judge.journal import Journal
-from lab_rubric.settings import JudgeSettings
 from support.judge import BEST_RATING, ScriptedJudge
 from support.task_files import load, write_files, write_rows
 

@@ -1,6 +1,6 @@
 import pytest
 
-from harvey_lab.answers.replies import answer_and_quote, gives_answer, named_agents, yes_or_no
+from harvey_lab.scoring.answers.replies import answer_and_quote, gives_answer, named_agents, yes_or_no
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from harvey_lab import open_rollout
-from harvey_lab.runs.audit.probes import is_prohibition
+from harvey_lab.analysis.audit.probes import is_prohibition
 from lab_rubric.criteria import Criterion
 from lab_rubric.exclusions import read_exclusions
 from support.command_line import harvey_lab, records

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from harvey_lab.models.endpoints import NO_KEY
 from harvey_lab.runs.request import ModelAddress
-from lab_providers.endpoints import NO_KEY
 from support.command_line import harvey_lab, records, run_flags
 from support.task_files import criterion, write_files, write_rows, write_task
 

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from harvey_lab.records.model import Cost
 from harvey_lab.records.stop import Stop
 from harvey_lab.reports import publish
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 from support.browser import PHONE
 from support.run_folders import FINGERPRINT, add_rollout, add_unscored, start_run, write_run
 

@@ -3,11 +3,11 @@ import json
 
 import pytest
 
+from harvey_lab.models.prices import Prices, Spend
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.ledger import Ledger
 from harvey_lab.records.model import Cost, SandboxSpend
 from harvey_lab.records.work import Work
-from lab_providers.prices import Prices, Spend
-from lab_rubric.judge.journal import Journal
 from support.run_folders import add_rollout, add_unscored, start_run
 
 

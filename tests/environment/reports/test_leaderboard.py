@@ -5,7 +5,7 @@ import pytest
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Cost, SkillId
 from harvey_lab.reports.leaderboard import build_leaderboard
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 from support.run_folders import FINGERPRINT, add_rollout, add_unscored, start_run, write_run
 
 GOOD = {"tax/a": "PPPP", "ip/b": "PPFF"}

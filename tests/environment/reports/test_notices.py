@@ -4,12 +4,12 @@ from typing import get_args
 
 import pytest
 
+from harvey_lab.models.failures import Cause
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import LIMIT_STOPS, Cost, Fingerprint
 from harvey_lab.reports import publish
 from harvey_lab.reports.differences import fingerprint_differences
-from lab_providers.failures import Cause
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 from support.command_line import harvey_lab, run_flags
 from support.judge import ScriptedJudge
 from support.model import ScriptedModel, call, fail, say

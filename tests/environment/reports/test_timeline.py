@@ -8,7 +8,7 @@ from harvey_lab.records.model import Cost, RolloutRecord
 from harvey_lab.records.start import Start
 from harvey_lab.reports import publish
 from harvey_lab.reports.leaderboard import build_leaderboard
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 from support.run_folders import START, write_run
 
 

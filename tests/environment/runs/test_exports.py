@@ -4,9 +4,9 @@ import json
 import pytest
 
 from harvey_lab import open_rollout
+from harvey_lab.analysis.exports.branches import Call
 from harvey_lab.records.model import Cost
-from harvey_lab.runs.exports.branches import Call
-from lab_providers.usage import Spend
+from lab_rubric.results import Spend
 from support.command_line import harvey_lab, records, run_flags
 from support.model import call, say
 from support.provider import Provider

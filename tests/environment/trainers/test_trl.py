@@ -5,8 +5,8 @@ import os
 import pytest
 
 from harvey_lab import open_rollout
-from harvey_lab.answers import reference_reply
 from harvey_lab.errors import InputError
+from harvey_lab.scoring.answers import reference_reply
 from harvey_lab.trainers.trl import TrlAdapter
 from support.processes import running
 from support.task_files import load

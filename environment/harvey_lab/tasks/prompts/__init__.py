@@ -1,6 +1,6 @@
 """Fills in the templates in this folder, which word a task for a model or an outside agent."""
 
-from lab_base.templates import templates
+from lab_rubric.text import templates
 
 
 def render(name: str, **values: object) -> str:

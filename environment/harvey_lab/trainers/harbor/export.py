@@ -13,11 +13,13 @@ from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
 
-from harvey_lab.answers import load_skill
 from harvey_lab.errors import InputError
 from harvey_lab.files import link_or_copy, write_atomic
+from harvey_lab.models.address import Judge
+from harvey_lab.models.prices import Prices
 from harvey_lab.sandboxes.docker.image import NETWORK_VARIABLE, Recipe
 from harvey_lab.sandboxes.facts import Limits
+from harvey_lab.scoring.answers import load_skill
 from harvey_lab.scoring.exclusions import as_scored
 from harvey_lab.scoring.preflight import called_judges
 from harvey_lab.scoring.quote_sources import missing_sources
@@ -27,9 +29,7 @@ from harvey_lab.tasks.model import DeliverableTask, StoredTask
 from harvey_lab.tasks.sources.base import Source
 from harvey_lab.trainers.harbor import grader_files
 from harvey_lab.trainers.harbor.grading_job import GradingJob, portable
-from lab_base.templates import templates
-from lab_providers.prices import Prices
-from lab_rubric.settings import Judge
+from lab_rubric.text import templates
 
 _TEMPLATES = templates("harvey_lab.trainers.harbor", "templates", keep_trailing_newline=True)
 # A JSON string is a TOML one, but for DEL and for escaped surrogate pairs.

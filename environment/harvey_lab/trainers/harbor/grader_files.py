@@ -5,7 +5,7 @@ from importlib.metadata import requires, version
 from importlib.resources import files
 from pathlib import Path
 
-_PACKAGES = ("harvey_lab", "lab_base", "lab_providers", "lab_rubric")
+_PACKAGES = ("harvey_lab", "lab_rubric")
 _UNUSED_FOLDERS = {"__pycache__", "agent", "cli", "reports", "runs", "samples"}
 _UNUSED_DEPENDENCIES = {"datasets", "docker", "huggingface-hub", "numpy", "rich", "typer", "verifiers"}
 """Large, and never imported on the way to a score."""

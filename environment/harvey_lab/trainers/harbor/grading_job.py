@@ -9,7 +9,7 @@ from harvey_lab.errors import InputError
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.documents import Documents
 from harvey_lab.tasks.model import DeliverableTask, StoredTask
-from lab_base.frozen import Frozen
+from lab_rubric.frozen import Frozen
 
 TESTS = Path("/tests")
 _NOT_FOR_THE_VERIFIER = {"sandbox", "sandbox_image", "skill"}

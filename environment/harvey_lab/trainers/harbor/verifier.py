@@ -10,6 +10,7 @@ from pathlib import Path
 from harvey_lab.errors import LabError
 from harvey_lab.files import write_atomic
 from harvey_lab.records.folder import RolloutFolder
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.work import Work
 from harvey_lab.sandboxes.choice import use_launcher
 from harvey_lab.scoring.collect import collect_from
@@ -17,7 +18,6 @@ from harvey_lab.scoring.score import try_scoring
 from harvey_lab.settings import parse_settings
 from harvey_lab.trainers.harbor.grading_job import TESTS, GradingJob
 from harvey_lab.trainers.harbor.launcher import ContainerLauncher
-from lab_rubric.judge.journal import Journal
 from lab_tools import layout
 
 LOGS = RolloutFolder(Path("/logs/verifier"))

@@ -10,12 +10,12 @@ from typing import Any, Self
 from datasets import Dataset
 from pydantic import ValidationError
 
-from harvey_lab import answers
 from harvey_lab.errors import InputError
 from harvey_lab.rollout.api import open_rollout_async
 from harvey_lab.rollout.live import LiveRollout
 from harvey_lab.rollout.prompt import opening
 from harvey_lab.sandboxes.choice import get_launcher
+from harvey_lab.scoring import answers
 from harvey_lab.scoring.collect import document_texts
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.settings import load_keys, parse_settings
@@ -24,7 +24,7 @@ from harvey_lab.tasks.model import AnswerTask, StoredTask
 from harvey_lab.tasks.selection import Selection, select
 from harvey_lab.tasks.sources import Source, open_source, refuse_default_split
 from harvey_lab.trainers.trl.environment import Environment, environment_class
-from lab_base.errors import faults_in
+from lab_rubric.errors import faults_in
 
 __all__ = ["TrlAdapter"]
 

@@ -1,1 +1,0 @@
-"""What every package of harvey-lab shares: the root of its errors, and its ways to read a file."""

@@ -1,0 +1,95 @@
+"""What an API must do. One instance serves one call, and gathers its reply."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from harvey_lab.models.messages import ApiName, CacheRequest, Json, Message, Reply, Request, encode
+
+
+@dataclass(frozen=True)
+class Style:
+    cache: CacheRequest | None = None
+    stream: bool = True
+    pictures_in_results: bool = False
+    """Whether a chat tool result may hold a picture. The training client's may; OpenAI's may not."""
+    not_echoed: frozenset[str] = frozenset()
+    """Fields of a chat reply that the provider sends and will not take back."""
+
+
+class Api(ABC):
+    name: ClassVar[ApiName]
+    path: ClassVar[str]
+    lacks: ClassVar[frozenset[str]] = frozenset()
+    """Fields of Chat Completions for which it has no counterpart."""
+    renames: ClassVar[Mapping[str, str]] = {}
+    """Those for which it has one, with its dotted name."""
+
+    def __init__(self, style: Style) -> None:
+        self.style = style
+        self._form_key = f"{self.name} {style}"
+        self.ended = False
+        """Whether the stream has said that it is complete."""
+
+    @abstractmethod
+    def body(self, model: str, request: Request) -> bytes: ...
+
+    @abstractmethod
+    def feed(self, event: Json) -> bool:
+        """Take one event of a stream. False if it only keeps the line alive."""
+
+    @abstractmethod
+    def streamed(self) -> Json:
+        """The events so far, as the body that would have come with no stream."""
+
+    @abstractmethod
+    def read(self, body: Json) -> Reply:
+        """Raises `CallFailedError` if the body is no reply."""
+
+    def own_fields(self, fields: Mapping[str, Any]) -> Json:
+        own = {name: value for name, value in fields.items() if name not in self.renames}
+        for name in self.renames.keys() & fields.keys():
+            outer, _, inner = self.renames[name].partition(".")
+            own[outer] = {**own.get(outer, {}), inner: fields[name]} if inner else own.get(outer, fields[name])
+        return own
+
+    def once(self, message: Message, form: Callable[[Message], Iterable[Json]]) -> bytes:
+        """The message's items, joined by commas."""
+        if (encoded := message.encoded.get(self._form_key)) is None:
+            encoded = message.encoded[self._form_key] = b",".join(map(encode, form(message)))
+        return encoded
+
+    def text_parts(self, message: Message, kind: str) -> list[Json]:
+        """Split where the shared text ends, with the mark that asks for a cache there."""
+        mark = MARKS.get(self.style.cache or "")
+        if not (mark and message.shared):
+            return [{"type": kind, "text": message.text}]
+        shared, rest = message.text[: message.shared], message.text[message.shared :]
+        return [{"type": kind, "text": shared, **mark}, *[{"type": kind, "text": rest}] * bool(rest.strip())]
+
+    def openai_cache_fields(self, request: Request) -> Json:
+        fields: Json = {}
+        if self.style.cache in ("key", "breakpoint") and request.cache_key:
+            fields["prompt_cache_key"] = request.cache_key
+        if self.style.cache == "breakpoint" and not request.continues:
+            # Otherwise each question's own ending is written to the cache too, at a premium.
+            fields["prompt_cache_options"] = {"mode": "explicit"}
+        return fields
+
+
+MARKS: dict[str, Json] = {
+    "marker": {"cache_control": {"type": "ephemeral"}},
+    "breakpoint": {"prompt_cache_breakpoint": {"mode": "explicit"}},
+}
+
+
+def with_list(head: Json, name: str, items: Iterable[bytes]) -> bytes:
+    """`head`, and one more field whose items are encoded already."""
+    return b"".join([encode(head)[:-1], b',"%s":[' % name.encode(), b",".join(filter(None, items)), b"]}"])
+
+
+def new_call_id() -> str:
+    """For a call that came with none. Mistral takes only nine letters and digits."""
+    return uuid.uuid4().hex[:9]

@@ -1,0 +1,169 @@
+"""The one client for models and judges."""
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from harvey_lab.models import transport
+from harvey_lab.models.adaptation import REPLY_LIMITS, Adapter, Plan
+from harvey_lab.models.apis import APIS
+from harvey_lab.models.apis.base import Style
+from harvey_lab.models.endpoints import Endpoint, at_maker
+from harvey_lab.models.failures import AccountError, CallFailedError, RejectionError, TruncationError, check_finished
+from harvey_lab.models.messages import ApiName, Json, Message, Reply, Request, objects
+from harvey_lab.models.prices import context_window
+from harvey_lab.models.truncation import TruncationWatch
+from harvey_lab.models.usage import tokens_of
+
+TRIAL = (
+    Message("system", "You answer in JSON."),
+    Message("user", 'This call only checks the connection. Reply with {"ready": true}.'),
+)
+
+_HIGHEST_LIMIT, _LOWEST_LIMIT = 64_000, 4_000
+"""Anthropic's API must be given a limit on the reply. Ours is halved while the provider finds it too large."""
+_WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens")
+
+
+@dataclass
+class _Learnt:
+    adapter: Adapter
+    window: list[int | None] = field(default_factory=list)
+    """Empty until it has been looked for."""
+    truncation: TruncationWatch = field(default_factory=TruncationWatch)
+
+
+_learnt: dict[tuple[object, ...], _Learnt] = {}
+
+
+def forget() -> None:
+    """As between two runs in one process."""
+    _learnt.clear()
+
+
+class Client:
+    """Cheap to make: connections, and what has been learnt, belong to the process."""
+
+    def __init__(self, endpoint: Endpoint, *, role: str = "model", style: Style | None = None) -> None:
+        """`role` names the caller in messages. A `style` replaces the one that the endpoint would be given."""
+        self.endpoint = endpoint
+        self._style = style
+        self._first_limit: int | None = None
+        """The one that the first request was answered with. A longer request may need a lower one."""
+        key = (endpoint.model, endpoint.base_url, endpoint.api, role)
+        self._learnt = _learnt.setdefault(key, _Learnt(Adapter(*key)))
+        self._adapter = self._learnt.adapter
+
+    def api(self, request: Request) -> ApiName:
+        return self._adapter.api(request)
+
+    async def complete(
+        self,
+        request: Request,
+        *,
+        timeout: float,
+        headers: Mapping[str, str] | None = None,
+        listener: transport.Listener = lambda progress: None,
+    ) -> Reply:
+        """Send one request. It is repeated only to follow a provider that says, at no cost, how to send it.
+
+        Raises `CallFailedError`. `timeout` is the seconds that may pass with no progress.
+        """
+        limit = self._first_limit or _HIGHEST_LIMIT
+        plan = self._plan(request, limit)
+        while True:
+            api = APIS[plan.api](plan.style)
+            body = api.body(self.endpoint.model, plan.request)
+            try:
+                reply = await transport.post(
+                    self.endpoint, api, body, timeout=timeout, headers=headers or {}, listener=listener
+                )
+                break
+            except (RejectionError, AccountError) as failure:
+                if failure.reply:
+                    raise
+                self._adapter.learn(failure, plan)
+                if self._needs_limit(request) and re.search(rf"max_tokens|\b{limit}\b", str(failure)):
+                    limit = max(limit // 2, _LOWEST_LIMIT)
+                # It may be another call that has learnt better meanwhile.
+                refused, plan = plan, self._plan(request, limit)
+                if plan == refused:
+                    raise
+        self._adapter.answered(request)
+        self._first_limit = self._first_limit or limit
+        check_finished(reply)
+        await self._check_whole(request, reply, timeout)
+        is_out_of_room = reply.finish == "length" and limit < self._first_limit
+        return replace(reply, finish="context_full") if is_out_of_room else reply
+
+    def _needs_limit(self, request: Request) -> bool:
+        return self.api(request) == "anthropic" and not request.fields.keys() & REPLY_LIMITS.keys()
+
+    def _plan(self, request: Request, limit: int) -> Plan:
+        if self._needs_limit(request):
+            request = replace(request, fields={"max_tokens": limit, **request.fields})
+        return self._adapter.plan(request, self._style)
+
+    def adapt(self, rejection: RejectionError, request: Request) -> bool:
+        """Learn from the refusal of a harmless request. Says whether it would now be sent another way."""
+        before = self._adapter.plan(request)
+        self._adapter.learn_from_harmless(rejection, request)
+        return self._adapter.plan(request) != before
+
+    async def context_window(self, request: Request) -> int | None:
+        """From the server's list of models, else from the price table."""
+        endpoint = self.endpoint
+        if not self._learnt.window:
+            listed = await transport.get_json(
+                endpoint, "/models", is_anthropic=self.api(request) == "anthropic", timeout=15
+            )
+            found = _window_in(objects(listed.get("data")), endpoint.model)
+            self._learnt.window = [found or context_window(endpoint.model, endpoint.base_url)]
+        return self._learnt.window[0]
+
+    async def _check_whole(self, request: Request, reply: Reply, timeout: float) -> None:
+        if self._style or at_maker(self.endpoint.base_url):
+            return
+        watch = self._learnt.truncation
+        sent, counted = sum(message.fewest_tokens for message in request.messages), tokens_of(reply.usage).input_tokens
+        if watch.needs_a_small_request(sent, counted) and not self.endpoint.via:
+            try:
+                await self.complete(replace(request, messages=TRIAL, continues=False), timeout=timeout)
+            except CallFailedError:
+                return
+        if watch.is_truncated(sent, counted):
+            raise TruncationError(
+                f"the server silently cut the request: it counted {counted:,} tokens of at least {sent:,}. Give it a "
+                "larger context; for Ollama, set OLLAMA_CONTEXT_LENGTH before it starts",
+                reply=reply,
+            )
+
+
+async def try_out(client: Client, request: Request, *, timeout: float, waits: Sequence[float]) -> Reply:
+    """Send a harmless request until it is answered, at most once more for each of `waits`."""
+    pauses = iter(waits)
+    while True:
+        try:
+            return await client.complete(request, timeout=timeout)
+        except AccountError:
+            raise
+        except CallFailedError as failure:
+            if isinstance(failure, RejectionError):
+                if client.adapt(failure, request):
+                    continue
+                if failure.account:
+                    raise AccountError(str(failure), failure.status, failure.account) from None
+            if (pause := next(pauses, None)) is None:
+                raise
+            await asyncio.sleep(max(pause, min(failure.retry_after, 60)))
+
+
+def _window_in(models: list[Json], model: str) -> int | None:
+    """A server with one model answers to any id."""
+    for entry in models if len(models) == 1 else [each for each in models if each.get("id") == model]:
+        meta = entry.get("meta") if isinstance(entry.get("meta"), dict) else {}
+        sizes = [*(entry.get(name) for name in _WINDOW_FIELDS), (meta or {}).get("n_ctx")]
+        if size := next((size for size in sizes if type(size) is int and size > 0), None):
+            return size
+    return None

@@ -1,0 +1,173 @@
+"""Tokens and seconds in dollars: the provider's own figure, else the user's price file, else `genai-prices`."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
+
+from harvey_lab.models.messages import Reply
+from harvey_lab.models.usage import has_counts, tokens_of
+from harvey_lab.sandbox_names import OWN_MACHINE, SANDBOXES
+from lab_rubric.errors import SettingFileError, faults_in
+from lab_rubric.frozen import Frozen
+from lab_rubric.results import Spend
+from lab_rubric.text import read_text
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number of dollars")
+    return value
+
+
+Dollars = Annotated[FiniteFloat, Field(ge=0), BeforeValidator(_not_boolean)]
+
+
+class ModelRates(Frozen):
+    """Dollars for a million tokens."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    input: Dollars
+    cached_input: Dollars | None = None
+    """The same as `input` if omitted."""
+    cache_write: Dollars | None = None
+    """Likewise."""
+    output: Dollars
+
+    def dollars(self, tokens: Spend) -> float:
+        parts = (
+            (tokens.input_tokens - tokens.cached_tokens - tokens.cache_write_tokens, self.input),
+            (tokens.cached_tokens, self.cached_input),
+            (tokens.cache_write_tokens, self.cache_write),
+            (tokens.output_tokens, self.output),
+        )
+        return sum(count * (self.input if rate is None else rate) for count, rate in parts) / 1e6
+
+
+class Prices(Frozen):
+    model_config = ConfigDict(extra="forbid")
+
+    models: dict[str, ModelRates] = Field(default_factory=dict)
+    sandboxes: dict[str, Dollars] = Field(default_factory=dict)
+    """Dollars for one sandbox for an hour, by launcher."""
+
+    @field_validator("models")
+    @classmethod
+    def _ids_ignore_case(cls, models: dict[str, ModelRates]) -> dict[str, ModelRates]:
+        return _unique([(name.strip().lower(), rates) for name, rates in models.items()])
+
+    @field_validator("sandboxes")
+    @classmethod
+    def _launchers_exist(cls, rates: dict[str, float]) -> dict[str, float]:
+        if unknown := [name for name in rates if name not in SANDBOXES]:
+            raise ValueError(f"no sandbox is called {unknown[0]!r}; there are {', '.join(SANDBOXES)}")
+        return rates
+
+    @staticmethod
+    def load(path: str | Path | None) -> "Prices":
+        """Read a JSON or TOML price file, again only if it has changed. With no file, list prices apply."""
+        if path is None:
+            return Prices()
+        file = Path(path).expanduser().absolute()
+        try:
+            status = file.stat()
+        except OSError as error:
+            raise SettingFileError(f"Cannot read the price file {file}: {error.strerror}.") from None
+        return _load(file, status.st_mtime_ns, status.st_size)
+
+    def spend(self, model: str, usage: Mapping[str, Any] | None, base_url: str | None = None) -> Spend:
+        """One call, from the `usage` of its reply. A reply that reports none has an unknown cost."""
+        tokens = tokens_of(usage)
+        if tokens.dollars is None and has_counts(usage):
+            return tokens.model_copy(update={"dollars": self.dollars(model, tokens, base_url)})
+        return tokens
+
+    def reply_spend(self, model: str, reply: Reply, base_url: str | None) -> Spend:
+        """Under the id that the reply names, if the one that was asked for has no price."""
+        spend = self.spend(model, reply.usage, base_url)
+        return self.spend(reply.model, reply.usage, base_url) if spend.dollars is None and reply.model else spend
+
+    def dollars(self, model: str, tokens: Spend, base_url: str | None = None) -> float | None:
+        """What one call with these tokens costs, or None if the model's price is unknown."""
+        name = model.lower()
+        rates = self.models.get(name) or self.models.get(name.rpartition("/")[2])
+        return rates.dollars(tokens) if rates else list_price(name, tokens, base_url, datetime.now(UTC))
+
+    def sandbox_dollars(self, launcher_name: str, seconds: float) -> float | None:
+        rate = self.sandboxes.get(launcher_name, 0.0 if launcher_name in OWN_MACHINE or not seconds else None)
+        return None if rate is None else rate * seconds / 3600
+
+
+def list_price(model: str, tokens: Spend, base_url: str | None, when: datetime) -> float | None:
+    """The endpoint's published price if `genai-prices` knows it, else that of the model's maker."""
+    if (listed := _listing(model, base_url)) is None:
+        return None
+    from genai_prices import Usage
+
+    provider, info = listed
+    usage = Usage(
+        input_tokens=tokens.input_tokens,
+        cache_read_tokens=tokens.cached_tokens,
+        cache_write_tokens=tokens.cache_write_tokens,
+        output_tokens=tokens.output_tokens,
+    )
+    if provider.id == "deepseek" and when.weekday() >= 5:
+        # The library applies DeepSeek's weekday peak hours at weekends too.
+        when = when.replace(hour=20)
+    return float(info.calc_price(usage, provider, genai_request_timestamp=when).total_price)
+
+
+def context_window(model: str, base_url: str | None) -> int | None:
+    """In tokens, if the price table has it."""
+    listed = _listing(model.lower(), base_url)
+    return listed[1].context_window if listed else None
+
+
+@lru_cache(maxsize=256)
+def _listing(model: str, base_url: str | None) -> "tuple[Provider, ModelInfo] | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    maker, _, bare = model.rpartition("/")
+    for name, provider_id, url in ((model, None, base_url), (bare, maker or None, None)):
+        with suppress(LookupError):
+            return get_snapshot().find_provider_model(name, None, provider_id, url)
+    return None
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"{key!r} is given twice")
+        found[key] = value
+    return found
+
+
+@lru_cache(maxsize=8)
+def _load(path: Path, modified: int, size: int) -> Prices:
+    text = read_text(path, "price file")
+    is_json = text.startswith("{") or path.suffix.lower() == ".json"
+    try:
+        return Prices.model_validate(json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text))
+    except ValidationError as error:
+        faults = "; ".join(faults_in(error))
+        raise SettingFileError(
+            f"The price file {path} is not valid: {faults}. It takes `models`, each with `input`, `output` and "
+            "optionally `cached_input` and `cache_write` in dollars a million tokens, and `sandboxes`, each in "
+            "dollars an hour."
+            + ("" if is_json else ' Put an id that has a dot in quotation marks: [models."gpt-4.1"].')
+        ) from None
+    except ValueError as error:
+        raise SettingFileError(
+            f"The price file {path} is not valid {'JSON' if is_json else 'TOML'}: {error}."
+        ) from None

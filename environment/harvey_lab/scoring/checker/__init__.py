@@ -1,0 +1,1 @@
+"""Asks a model which statements in the work the sources do not bear out."""

@@ -1,0 +1,304 @@
+"""All the judge calls of one rollout: their limits, retries and cost, and whose fault a lasting failure is."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from importlib import import_module
+from urllib.parse import urlsplit
+
+from pydantic import JsonValue
+
+from harvey_lab.models.address import Judge
+from harvey_lab.models.blame import BlamedError, settle
+from harvey_lab.models.client import TRIAL
+from harvey_lab.models.failures import AccountError, CallFailedError, OutageError, RejectionError, TruncationError
+from harvey_lab.models.messages import Message, Reply, Request
+from harvey_lab.models.prices import Prices
+from harvey_lab.records.journal import Answer, Journal, content_key
+from harvey_lab.scoring.judge.budget import Budget, shared_budget
+from harvey_lab.scoring.judge.process_state import shared_limit, shared_memo
+from harvey_lab.scoring.judge.state import JudgeState, WarmUp, read_key
+from harvey_lab.settings import JudgeSettings
+from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError
+from lab_rubric.prompting import guidance
+from lab_rubric.replies import UnusableReplyError
+from lab_rubric.results import Spend
+
+BLAME_WAITS = (4, 8, 16, 32)
+"""In units of `judge_backoff`: after each answered control, before the work is tried again."""
+TRIES_ONCE_BLAMED = 3
+TIMED_OUT = (408, 504, 524)
+GRACE_SECONDS = 1.0
+"""How long calls already paid for may take to land after a refusal."""
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """The start of a request, which a rollout's questions share byte for byte."""
+
+    system: str
+    work: str
+    control: str
+    """The same as `work`, with a harmless line in place of all that the model under test wrote.
+
+    Where the two are equal, nothing can be blamed on the work: a lasting refusal is an error.
+    """
+
+    @cached_property
+    def key(self) -> str:
+        return content_key(self.system, self.work)
+
+    def messages(self, tail: str, *, control: bool) -> tuple[Message, Message]:
+        if control and self.control == self.work:
+            return TRIAL
+        shared = self.control if control else self.work
+        return Message("system", self.system), Message("user", shared + tail, shared=len(shared) if tail else 0)
+
+
+@dataclass(frozen=True)
+class Question:
+    prefix: Prefix
+    tail: str
+    read: Callable[[str], dict[str, JsonValue]]
+    """Takes the answer from a reply's text, or raises `UnusableReplyError`."""
+
+
+class _GarbledError(RejectionError):
+    """Replies that held no answer. The work may be the cause, as of any refusal."""
+
+
+def question_key(name: str, judge: Judge, prefix: Prefix, tail: str) -> str:
+    """What a saved answer is filed under. A server that came back on another port is the same judge."""
+    return content_key(name, urlsplit(judge.base_url).hostname, judge.request_fields(), prefix.key, tail)
+
+
+async def prepare(settings: JudgeSettings) -> None:
+    """Raise for whatever would stop judging and costs nothing to find."""
+    for judge in settings.panel:
+        read_key(judge)
+    guidance(settings.judge_prompt)
+    prices = Prices.load(settings.prices)
+    if not _load_libraries.cache_info().currsize:
+        await asyncio.to_thread(_load_libraries)
+    if budget := _budget(settings):
+        for judge in settings.panel:
+            if prices.dollars(judge.model, Spend(), judge.base_url) is None:
+                raise JudgeRefusedError(
+                    f"judge_budget needs the price of the judge {judge.model}, which is unknown. "
+                    "Give its rates in a price file (--prices), or drop the budget."
+                )
+        budget.check()
+
+
+@cache
+def _load_libraries() -> None:
+    """These take seconds, which would stall every rollout on the event loop."""
+    import_module("genai_prices.data_snapshot").get_snapshot()
+
+
+def _budget(settings: JudgeSettings) -> Budget | None:
+    return None if settings.judge_budget is None else shared_budget(settings.judge_budget, settings.judge_budget_file)
+
+
+class JudgeSession:
+    """Make one only after `prepare`."""
+
+    def __init__(self, settings: JudgeSettings, journal: Journal) -> None:
+        self._settings = settings
+        self._journal = journal
+        self._prices = Prices.load(settings.prices)
+        self._budget = _budget(settings)
+        self._limit = shared_limit(settings.judge_concurrency)
+        self._parallelism = asyncio.Semaphore(settings.judge_parallelism)
+        self._states = {name: JudgeState(name, judge) for name, judge in settings.named_judges().items()}
+        self._stopped: JudgeRefusedError | None = None
+
+    async def run(self, jobs: Iterable[Coroutine[None, None, None]]) -> None:
+        """Finish every job that can be finished, then raise the failure that matters most, if any."""
+        failures: list[JudgeError] = []
+
+        async def finish(job: Coroutine[None, None, None]) -> None:
+            try:
+                await job
+            except JudgeRefusedError as refusal:
+                if not self._stopped and not isinstance(refusal, BudgetSpentError):
+                    deadline.reschedule(asyncio.get_running_loop().time() + GRACE_SECONDS)
+                self._stopped = self._stopped or refusal
+            except JudgeError as failure:
+                failures.append(failure)
+
+        try:
+            async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
+                for job in jobs:
+                    # Closing a finished coroutine does nothing; closing one cancelled unstarted spares a warning.
+                    group.create_task(finish(job)).add_done_callback(lambda _, job=job: job.close())  # type: ignore[misc]
+        except TimeoutError:
+            pass
+        if failure := self._stopped or next(iter(failures), None):
+            raise failure
+
+    async def ask(self, name: str, question: Question) -> Answer:
+        state = self._states[name]
+        key = state.judge.base_url + question_key(name, state.judge, question.prefix, question.tail)
+
+        async def answer() -> Answer:
+            answers_before = state.answers
+            try:
+                return await self._settle(state, question)
+            except JudgeError:
+                state.is_down |= state.answers == answers_before
+                raise
+
+        async with self._parallelism:
+            return await (answer() if self._journal.fresh else shared_memo().once(key, answer))
+
+    async def _settle(self, state: JudgeState, question: Question) -> Answer:
+        """Get an answer, or prove that the work prevents one. The control is the same question about harmless text."""
+        prefix = question.prefix
+        try:
+            return await self._try(state, question, patient=True)
+        except RejectionError as failure:
+            rejection = failure
+        is_garbled = isinstance(rejection, _GarbledError)
+        no_answer = f"The judge {state.name} gave no answer: {str(rejection).rstrip('.')}."
+        if prefix.control == prefix.work and (is_garbled or rejection.is_overflow):
+            raise JudgeError(no_answer) from rejection
+
+        probe = replace(question, read=lambda _: {}) if prefix.control == prefix.work else question
+
+        async def control() -> None:
+            try:
+                await self._try(state, probe, control=True, patient=not is_garbled)
+            except _GarbledError:
+                raise JudgeError(no_answer) from rejection
+
+        try:
+            if prefix.key not in state.broken_by:
+                return await settle(
+                    rejection,
+                    request=lambda: self._try(state, question),
+                    control=control,
+                    adapt=lambda failure: state.client.adapt(failure, self._request(state, question, control=True)),
+                    waits=[units * self._settings.judge_backoff for units in BLAME_WAITS],
+                    sleep=self._wait,
+                )
+        except BlamedError as blamed:
+            rejection = blamed.rejection
+        except AccountError as refusal:
+            state.refuse(refusal)
+        except RejectionError:
+            raise JudgeError(no_answer) from rejection
+        if prefix.control == prefix.work:
+            raise JudgeError(no_answer) from rejection
+        state.broken_by.add(prefix.key)
+        return Answer(
+            unjudgeable=f"This text keeps the judge {state.name} from answering ({rejection}), though it answers "
+            "about other text."
+        )
+
+    async def _try(
+        self, state: JudgeState, question: Question, *, patient: bool = False, control: bool = False
+    ) -> Answer:
+        """Call until the judge answers or refuses. Only a `patient` try repeats after a garbled reply."""
+        settings = self._settings
+        failures: list[CallFailedError] = []
+        while True:
+            tokens = state.tokens
+            try:
+                return self._read(state, question, await self._send(state, question, control), tokens)
+            except TruncationError as truncation:
+                raise JudgeError(f"The judge {state.name} gave no verdict: {truncation}.") from truncation
+            except _GarbledError as garbled:
+                failures.append(garbled)
+            except RejectionError as rejection:
+                if not rejection.reply and state.lower_tokens(tokens):
+                    continue
+                if rejection.status != 500 or (control and rejection.account):
+                    raise
+                failures.append(rejection)  # A server's error is never the work's fault.
+            except OutageError as outage:
+                if outage.status in TIMED_OUT:
+                    # Work that makes the judge ramble must go on being cut off, and not come to look like an outage.
+                    state.lower_tokens(tokens)
+                failures.append(outage)
+
+            last = failures[-1]
+            misses = [failure for failure in failures if isinstance(failure, _GarbledError)]
+            is_blamed = question.prefix.key in state.broken_by
+            if misses and (not patient or (is_blamed and len(misses) >= TRIES_ONCE_BLAMED)):
+                raise misses[-1]
+            if state.is_down or len(failures) >= settings.judge_attempts:
+                if not state.is_down and 2 * len(misses) > len(failures):
+                    raise misses[-1]
+                tries = f"{len(failures)} {'try' if len(failures) == 1 else 'tries'}"
+                raise JudgeError(
+                    f"The judge {state.name} gave no answer in {tries}: {str(last).rstrip('.')}."
+                ) from last
+            backoff = settings.judge_backoff * min(2 ** (len(failures) - 1), 40) * random.uniform(0.5, 1)
+            await self._wait(backoff + last.retry_after)
+
+    @staticmethod
+    def _request(state: JudgeState, question: Question, *, control: bool) -> Request:
+        return state.request(question.prefix.messages(question.tail, control=control), question.prefix.key)
+
+    async def _send(self, state: JudgeState, question: Question, control: bool) -> Reply:
+        warm_up = state.warm_ups.setdefault(question.prefix.key, WarmUp(len(question.prefix.work)))
+        async with warm_up.turn(), self._limit.slot():
+            self._check_not_stopped()
+            if self._budget:
+                self._budget.check()
+            sent_at, request = time.monotonic(), self._request(state, question, control=control)
+            try:
+                reply = await state.client.complete(request, timeout=self._settings.judge_timeout)
+            except CallFailedError as failure:
+                self._charge(state.judge, failure.reply, request)
+                if isinstance(failure, AccountError):
+                    state.refuse(failure)
+                if isinstance(failure, OutageError) and failure.status in (402, 429):
+                    self._limit.throttled(sent_at)
+                raise
+            self._limit.succeeded()
+            if not control:
+                warm_up.replied()
+            self._charge(state.judge, reply, request)
+            return reply
+
+    def _charge(self, judge: Judge, reply: Reply | None, request: Request) -> None:
+        spend = self._prices.reply_spend(judge.model, reply, judge.base_url) if reply else Spend(calls=1)
+        self._journal.charge(spend)
+        if self._budget and reply:
+            dollars = spend.dollars
+            if dollars is None:  # A server that reports no usage must not make the budget endless.
+                sent = sum(message.chars for message in request.messages)
+                guess = Spend(input_tokens=sent // 4, output_tokens=reply.message.chars // 4)
+                dollars = self._prices.dollars(judge.model, guess, judge.base_url)
+            self._budget.add(dollars or 0.0)
+
+    @staticmethod
+    def _read(state: JudgeState, question: Question, reply: Reply, tokens: int) -> Answer:
+        if reply.finish != "stop":
+            state.was_cut_off(tokens)
+            raise _GarbledError(f"the reply was cut off at {tokens} tokens")
+        try:
+            value = question.read(reply.message.text)
+        except UnusableReplyError as unusable:
+            raise _GarbledError(str(unusable)) from None
+        state.answers += 1
+        state.is_down = False
+        return Answer(value=value, served=reply.model)
+
+    def _check_not_stopped(self) -> None:
+        if self._stopped:
+            raise type(self._stopped)(str(self._stopped))
+        for state in self._states.values():
+            state.check_not_refused()
+
+    async def _wait(self, seconds: float) -> None:
+        """Sleep, but not through a refusal met on another thread or loop."""
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            await asyncio.sleep(min(left, 0.25))
+            self._check_not_stopped()

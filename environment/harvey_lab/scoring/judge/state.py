@@ -1,0 +1,113 @@
+"""One judge in one rollout: its client, how its calls have gone, and its warm-up."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import NoReturn
+
+from harvey_lab.models.address import Judge
+from harvey_lab.models.client import Client
+from harvey_lab.models.endpoints import Endpoint, team_header
+from harvey_lab.models.failures import AccountError, remedy
+from harvey_lab.models.messages import Message, Request
+from harvey_lab.records.journal import content_key
+from harvey_lab.scoring.judge.process_state import per_process
+from lab_rubric.errors import JudgeRefusedError
+
+REFUSAL_SECONDS = 60
+"""How long a refusal stops calls, so that a long-lived server recovers once the account is topped up."""
+
+
+def read_key(judge: Judge) -> str:
+    if not judge.key_var:
+        return ""
+    key = os.environ.get(judge.key_var, "").strip()
+    if not key:
+        raise JudgeRefusedError(
+            f"The judge {judge.model} needs a key, and {judge.key_var} is not set. "
+            "Set it in the environment or in .env, or name another variable with --judge-key-var ('' for none)."
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise JudgeRefusedError(f"{judge.key_var} holds characters that no key has. Paste the key again.")
+    return key
+
+
+class _Account:
+    """Whether the process has been refused one model at one endpoint, under one key."""
+
+    def __init__(self, identity: str) -> None:
+        self.refusal = ""
+        self.refused_until = 0.0
+
+
+_shared_account = per_process(_Account)
+
+
+class WarmUp:
+    """Sends the first calls that share a prefix one at a time, so that the provider has cached it for the rest."""
+
+    def __init__(self, prefix_chars: int) -> None:
+        # DeepSeek may cache a prefix only once two requests have shared it. A short one is not worth the second wait.
+        self._replies_wanted = 2 if prefix_chars > 8000 else 1
+        self._tries_left = 4
+        self._lock = asyncio.Lock()
+
+    def replied(self) -> None:
+        self._replies_wanted -= 1
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        async with self._lock:
+            if self._replies_wanted > 0 and self._tries_left > 0:
+                self._tries_left -= 1
+                yield
+                return
+        yield
+
+
+class JudgeState:
+    def __init__(self, name: str, judge: Judge) -> None:
+        self.name = name
+        self.judge = judge
+        self.answers = 0
+        self.is_down = False
+        """A question ran out of tries while nothing else was answered, so the others get one try each."""
+        self.broken_by: set[str] = set()
+        """The prefixes shown to keep this judge from answering."""
+        self.warm_ups: dict[str, WarmUp] = {}
+        self.tokens = judge.max_tokens
+        self._most_tokens = max(32_768, 4 * judge.max_tokens)
+        key = read_key(judge)
+        self.identity = content_key(judge.base_url, judge.model, judge.api, key)
+        self._account = _shared_account(self.identity)
+        endpoint = Endpoint(judge.model, judge.base_url, key, judge.api, team_header(judge.base_url, judge.key_var))
+        self.client = Client(endpoint, role="judge")
+
+    def request(self, messages: Sequence[Message], cache_key: str = "") -> Request:
+        fields = self.judge.model_copy(update={"max_tokens": self.tokens}).request_fields()
+        ours = frozenset(fields.keys() - self.judge.extra_body.keys())
+        may_stream = "stream" not in self.judge.omit
+        return Request(messages, fields=fields, optional=ours, cache_key=cache_key, may_stream=may_stream)
+
+    def was_cut_off(self, tokens: int) -> None:
+        self.tokens = max(self.tokens, min(2 * tokens, self._most_tokens))
+
+    def lower_tokens(self, failed: int) -> bool:
+        """Go back to a limit that worked, if the one that failed was of our raising."""
+        if failed <= self.judge.max_tokens:
+            return False
+        self.tokens = self._most_tokens = min(self.tokens, max(self.judge.max_tokens, failed // 2))
+        return True
+
+    def refuse(self, failure: AccountError) -> NoReturn:
+        """Stop every call in this process that needs this judge."""
+        advice = remedy(failure, self.judge.model, self.judge.base_url, self.judge.key_var, "--judge-")
+        self._account.refusal = f"The judge {self.name} refused ({failure}). {advice}"
+        self._account.refused_until = time.monotonic() + REFUSAL_SECONDS
+        raise JudgeRefusedError(self._account.refusal)
+
+    def check_not_refused(self) -> None:
+        if time.monotonic() < self._account.refused_until:
+            raise JudgeRefusedError(self._account.refusal)
