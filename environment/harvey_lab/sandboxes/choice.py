@@ -11,8 +11,6 @@ from harvey_lab.files import cache_dir
 from harvey_lab.sandboxes.launcher import Launcher
 from harvey_lab.settings import SandboxSettings
 
-__all__ = ["Launcher", "get_launcher", "use_launcher"]
-
 _log = logging.getLogger(__name__)
 _ready: dict[tuple[str, str | None, Path], Launcher] = {}
 _readying = threading.Lock()  # not asyncio's, since callers may be on different event loops

@@ -1,10 +1,12 @@
-"""The one routine that turns an output folder into deliverables. Whatever the agent did becomes a status."""
+"""Turns an output folder into deliverables. Whatever the agent did becomes a status."""
 
 import asyncio
 import errno
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from difflib import SequenceMatcher
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -12,10 +14,8 @@ from pydantic import BaseModel, ConfigDict
 
 from harvey_lab.errors import SandboxBrokenError, SandboxLostError
 from harvey_lab.files import write_atomic
-from harvey_lab.sandboxes.connection import Connection
-from harvey_lab.sandboxes.file_names import best_effort, near_misses
-from harvey_lab.sandboxes.outputs import Entry, ForeignOutput, from_archive, from_folder, worth_keeping
-from harvey_lab.sandboxes.staging import Starter, connect, send_files
+from harvey_lab.sandboxes.connection import Connection, Starter, connect, send_files
+from harvey_lab.sandboxes.outputs import ForeignOutput, OutputEntry, from_archive, from_folder, worth_keeping
 from harvey_lab.settings import SandboxSettings
 from lab_rubric.deliverables import Deliverable
 from lab_tools import layout
@@ -54,7 +54,7 @@ async def collect(connection: Connection, request: CollectRequest, save_to: Path
     problem = "there is no file of that name in the output folder"
     try:
         _, listing = await connection.request({"op": "survey", "names": request.names}, seconds=_SECONDS_TO_PARSE)
-        entries = [Entry(*row) for row in json.loads(listing)]
+        entries = [OutputEntry(*row) for row in json.loads(listing)]
         chosen, misplaced = await asyncio.to_thread(_choose, entries, request)
         if save_to is not None:
             await _save(connection, worth_keeping(entries, first=[entry.path for entry in chosen.values()]), save_to)
@@ -104,17 +104,14 @@ async def _collect_foreign(
         await send_files(connection, [(entry.path, output.openers[entry.path]) for entry in sent])
         # A placeholder for a file is only right if it is too large to be read; others were left out as too many.
         rest = [entry for entry in output.entries if entry.kind != "file" or entry.size > LARGEST_FILE]
-        try:
-            await connection.request({"op": "placeholders", "entries": rest})
-        except ToolError:  # A `sandbox_image` built by 0.1.0 knows the request by its old name.
-            await connection.request({"op": "stand_in", "entries": rest})
+        await connection.request({"op": "placeholders", "entries": rest})
         connection.exposed = True
         return await collect(connection, request, save_to)
     finally:
         await connection.close()
 
 
-def _choose(entries: list[Entry], request: CollectRequest) -> tuple[dict[str, Entry], list[str]]:
+def _choose(entries: list[OutputEntry], request: CollectRequest) -> tuple[dict[str, OutputEntry], list[str]]:
     """The entry that counts for each name, and the near misses of the names that have none."""
     by_path = {entry.path: entry for entry in entries}
     chosen = {name: by_path[path] for name in request.names if (path := f"{layout.OUTPUT}/{name}") in by_path}
@@ -127,7 +124,7 @@ def _choose(entries: list[Entry], request: CollectRequest) -> tuple[dict[str, En
     return chosen, near_misses([name for name in request.names if name not in chosen], strays)
 
 
-async def _save(connection: Connection, entries: Iterable[Entry], folder: Path) -> None:
+async def _save(connection: Connection, entries: Iterable[OutputEntry], folder: Path) -> None:
     await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
     for entry in entries:
         relative = PurePosixPath(entry.path).relative_to(layout.OUTPUT)
@@ -148,7 +145,7 @@ def _write(path: Path, content: bytes) -> None:
             raise
 
 
-async def _parse(connection: Connection, name: str, entry: Entry, request: CollectRequest) -> Deliverable:
+async def _parse(connection: Connection, name: str, entry: OutputEntry, request: CollectRequest) -> Deliverable:
     if entry.kind != "file":
         return Deliverable(name=name, status="unreadable", problem=f"it is a {entry.kind}, not a regular file")
     if entry.size > LARGEST_FILE:
@@ -176,3 +173,58 @@ def _parsed(name: str, reply: bytes) -> Deliverable:
 def _printable(text: str) -> str:
     """Without the lone surrogates that stand for a file name's stray bytes, which no JSON writer accepts."""
     return text.encode(errors="replace").decode()
+
+
+_ALIKE = 0.8
+_DOCUMENT_SUFFIXES = {".docx", ".doc", ".xlsx", ".xls", ".csv", ".md", ".txt", ".pdf", ".rtf", ".odt", ".html", ""}
+
+
+def near_misses(absent: Sequence[str], strays: Sequence[str]) -> list[str]:
+    """For each absent name, the stray path that was most likely meant as it: in another folder, or spelt otherwise."""
+    found: list[str] = []
+    for name in absent:
+        suffixes = _DOCUMENT_SUFFIXES | {_suffix(name)}
+        scored = [
+            (_likeness(name, path), _suffix(path) == _suffix(name), path)
+            for path in strays
+            if path not in found and _suffix(path) in suffixes
+        ]
+        if scored and (best := max(scored))[0] >= _ALIKE:
+            found.append(best[2])
+    return found
+
+
+def best_effort(absent: Sequence[str], strays: Sequence[str]) -> dict[str, str]:
+    """A file for each absent name: one of that name, else the only one of its type, else the one most like it."""
+    left, chosen = list(strays), {}
+    for name in absent:
+        if path := next((path for path in left if PurePosixPath(path).name == name), None):
+            chosen[name] = path
+            left.remove(path)
+    # The closest pairs first, so that an early name does not take the file that suits a later one.
+    pairs = [(name, path) for name in absent for path in left if _suffix(name) == _suffix(path)]
+    for name, path in sorted(pairs, key=lambda pair: (-_shared_words(*pair), -_likeness(*pair))):
+        alone = sum(_suffix(other) == _suffix(name) for other in left) == 1
+        if name not in chosen and path in left and (alone or _shared_words(name, path)):
+            chosen[name] = path
+            left.remove(path)
+    return chosen
+
+
+def _suffix(path: str) -> str:
+    return PurePosixPath(path).suffix.strip().lower()
+
+
+def _words(path: str) -> list[str]:
+    return re.findall(r"[^\W_]+", PurePosixPath(path).stem.casefold())
+
+
+def _shared_words(name: str, path: str) -> int:
+    return len(set(_words(name)) & set(_words(path)))
+
+
+def _likeness(name: str, path: str) -> float:
+    wanted, actual = _words(name), _words(path)
+    ratio = SequenceMatcher(None, "".join(wanted), "".join(actual)).ratio()
+    # "memo_final.docx" and "memo.docx.md" are attempts at "memo.docx", however little of them that is.
+    return max(ratio, _ALIKE) if wanted and set(wanted) <= set(actual) else ratio

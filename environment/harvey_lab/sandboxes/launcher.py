@@ -1,13 +1,22 @@
-"""A launcher starts the tool server in a confined place and hands back a channel. All else is shared."""
+"""Opens sandboxes of one kind, after a probe has found out what they hold."""
 
+import hashlib
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from harvey_lab.cache.folders import locked
+from harvey_lab.cache.usage import use
+from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
+from harvey_lab.files import cache_dir, write_atomic
 from harvey_lab.sandboxes.client import Sandbox
-from harvey_lab.sandboxes.probe import find_facts
-from harvey_lab.sandboxes.staging import Mount, Starter, connect
+from harvey_lab.sandboxes.connection import Connection, Starter, connect
+from harvey_lab.sandboxes.facts import Contents, SandboxFacts
 from harvey_lab.sandboxes.text_cache import texts_folder
 from harvey_lab.settings import SandboxSettings
 from harvey_lab.tasks.documents import Documents
-
-__all__ = ["AGENT_UID", "Launcher", "Mount", "server_command"]
+from lab_tools.errors import ToolError
+from lab_tools.inventory import SECONDS
 
 AGENT_UID = 10_001
 """The image's `agent` user and group. The next uid is the server's own, and must be unused too."""
@@ -37,3 +46,42 @@ class Launcher(Starter):
             return Sandbox(await connect(self, settings), settings)
         texts = await texts_folder(self, documents, settings)
         return Sandbox(await connect(self, settings, documents=documents.root, texts=texts), settings)
+
+
+_UNFILTERED = "No system-call filter could be installed on this kind of machine."
+
+
+async def find_facts(launcher: Starter) -> SandboxFacts:
+    """Always starts a sandbox. The inventory, which takes seconds, is kept until the launcher's revision changes."""
+    try:
+        connection = await connect(launcher, SandboxSettings())
+        try:
+            await _try_a_command(connection)
+            contents = await _contents(launcher, connection)
+            _, filtered = await connection.request({"op": "filtered"})
+        finally:
+            await connection.close()
+    except (SandboxLostError, ToolError, ValidationError) as error:
+        raise SandboxUnavailableError(f"A `{launcher.name}` sandbox does not work here. {error}") from None
+    weaker = launcher.weaker if filtered else (*launcher.weaker, _UNFILTERED)
+    return SandboxFacts(**dict(contents), limits=launcher.limits, weaker=weaker, identity=launcher.identity)
+
+
+async def _try_a_command(connection: Connection) -> None:
+    """In a rollout a failed call is the model's mistake, so a sandbox that can run nothing would give zeros."""
+    request = {"op": "call", "tool": "bash", "arguments": {"command": "echo ready"}}
+    _, said = await connection.request(request, seconds=SandboxSettings().bash_timeout)
+    if said.strip() != b"ready":
+        raise ToolError(f"A test command answered: {said.decode(errors='replace')}")
+
+
+async def _contents(launcher: Starter, connection: Connection) -> Contents:
+    path = cache_dir() / "probes" / f"{hashlib.sha256(launcher.revision.encode()).hexdigest()[:32]}.json"
+    use(path)
+    async with locked(path.with_suffix(".lock")):
+        with suppress(OSError, ValidationError):
+            return Contents.model_validate_json(path.read_bytes())
+        _, inventory = await connection.request({"op": "inventory"}, seconds=SECONDS)
+        contents = Contents.model_validate_json(inventory)
+        write_atomic(path, inventory)
+        return contents

@@ -21,14 +21,14 @@ _OTHER_BYTES = 100 << 20
 _LONGEST_NAME, _LONGEST_PATH, _DEEPEST = 255, 1000, 50
 
 
-class Entry(NamedTuple):
+class OutputEntry(NamedTuple):
     path: str
     """Absolute, inside the sandbox."""
     kind: str
     size: int
 
 
-def worth_keeping(entries: Sequence[Entry], first: Sequence[str]) -> list[Entry]:
+def worth_keeping(entries: Sequence[OutputEntry], first: Sequence[str]) -> list[OutputEntry]:
     """The files at the paths `first`, then as many of the output folder's other files as the bounds allow."""
     files = [
         entry
@@ -47,7 +47,7 @@ class ForeignOutput:
     """Entries that can all be made in a sandbox, whatever their source held."""
 
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[OutputEntry] = []
         self.openers: dict[str, Callable[[], IO[bytes]]] = {}
         self._folders: set[PurePosixPath] = set()
         self._others: set[PurePosixPath] = set()
@@ -61,7 +61,7 @@ class ForeignOutput:
             return
         self._folders.update(path.parents)
         (self._folders if kind == "folder" else self._others).add(path)
-        self.entries.append(Entry(f"{layout.OUTPUT}/{path}", kind, size))
+        self.entries.append(OutputEntry(f"{layout.OUTPUT}/{path}", kind, size))
         self.openers[self.entries[-1].path] = opener
 
 

@@ -16,7 +16,7 @@ from harvey_lab.cache.seals import is_intact, is_trusted
 from harvey_lab.cache.usage import use
 from harvey_lab.errors import SandboxLostError
 from harvey_lab.files import cache_dir, file_hash, link_or_copy, write_atomic, write_in_thread
-from harvey_lab.sandboxes.staging import Starter, connect
+from harvey_lab.sandboxes.connection import Starter, connect
 from harvey_lab.settings import SandboxSettings
 from harvey_lab.tasks.documents import Documents
 from lab_tools import layout

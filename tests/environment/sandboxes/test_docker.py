@@ -12,10 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 from harvey_lab.errors import SandboxLostError
-from harvey_lab.sandboxes.docker import docker_launcher
+from harvey_lab.sandboxes.connection import Mount
+from harvey_lab.sandboxes.docker import _read_events, docker_launcher
 from harvey_lab.sandboxes.docker import reaper as docker_reaper
-from harvey_lab.sandboxes.docker.channel import _read_events
-from harvey_lab.sandboxes.launcher import Mount
 from harvey_lab.settings import SandboxSettings
 from support.engines import containers, require_docker
 from support.processes import PATIENCE, first_line, running, started, wait_until

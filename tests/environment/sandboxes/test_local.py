@@ -19,7 +19,7 @@ from harvey_lab.sandboxes import connection, local
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import CollectRequest
 from harvey_lab.sandboxes.local import cgroups
-from harvey_lab.sandboxes.local.mounts import private_places
+from harvey_lab.sandboxes.local.runtime import private_places
 from harvey_lab.settings import SandboxSettings
 from support.processes import PATIENCE, eventually, first_line, started, wait_until
 from support.sandboxes import bash, launcher_of, run_before_the_server
@@ -170,7 +170,7 @@ async def test_a_server_that_hangs_is_the_agents_fault_only_if_the_agent_ran(lau
     box, server = await open_with_pid(launcher)
     groups = cgroups_of(server)
     monkeypatch.setattr(connection, "GRACE_SECONDS", 0.5)
-    monkeypatch.setattr("harvey_lab.sandboxes.local.channel._SECONDS_TO_END", 0.3)
+    monkeypatch.setattr("harvey_lab.sandboxes.local._SECONDS_TO_END", 0.3)
     async with box:
         if used:
             await bash(box, "true")

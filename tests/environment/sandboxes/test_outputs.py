@@ -4,8 +4,7 @@ import tarfile
 
 import pytest
 
-from harvey_lab.sandboxes.collection import CollectRequest, collect_archive, collect_folder
-from harvey_lab.sandboxes.file_names import best_effort, near_misses
+from harvey_lab.sandboxes.collection import CollectRequest, best_effort, collect_archive, collect_folder, near_misses
 from harvey_lab.settings import SandboxSettings
 from support.sandboxes import docx_bytes, launcher_of
 

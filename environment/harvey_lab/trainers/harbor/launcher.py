@@ -5,8 +5,8 @@ import os
 import shutil
 from contextlib import suppress
 
-from harvey_lab.sandboxes.channel import Channel, Diagnosis
-from harvey_lab.sandboxes.launcher import Launcher, Mount, server_command
+from harvey_lab.sandboxes.connection import Channel, Diagnosis, Mount
+from harvey_lab.sandboxes.launcher import Launcher, server_command
 from lab_tools import layout
 
 
