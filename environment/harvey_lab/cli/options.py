@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from harvey_lab.errors import InputError
+from harvey_lab.models.endpoints import Cloud
 from harvey_lab.models.messages import ApiChoice
 from harvey_lab.sandbox_names import SandboxName
 
@@ -29,6 +30,19 @@ Concurrency = Annotated[
 ]
 PricesFile = Annotated[Path | None, Option("--prices", help="A JSON or TOML file of model and sandbox prices.")]
 FailUnder = Annotated[float | None, Option(min=0, help="Exit with status 1 if the mean reward is below this.")]
+Provider = Annotated[Cloud | None, Option(help="The cloud that serves the model.")]
+Headers = Annotated[
+    list[str] | None,
+    Option("--header", metavar="NAME=VARIABLE", help="A header for the model's calls, and the variable that holds it."),
+]
+
+
+def header_variables(flags: Iterable[str] | None) -> dict[str, str]:
+    """Read each `--header`. The message repeats none of it, since it may be the secret itself."""
+    pairs = [[part.strip() for part in flag.split("=")] for flag in flags or ()]
+    if not all(len(pair) == 2 and pair[1].isidentifier() for pair in pairs):
+        raise InputError("--header takes NAME=VARIABLE: the environment variable that holds the value, not the value.")
+    return dict(pairs)
 
 
 def _judge(help: str, metavar: str | None = None) -> object:
@@ -39,6 +53,7 @@ def _judge(help: str, metavar: str | None = None) -> object:
 class JudgeFlags:
     judge_model: Annotated[str | None, _judge("By default, deepseek-v4-flash.", "ID")] = None
     judges: Annotated[str | None, _judge("A panel of judges instead.", "A,B,C")] = None
+    judge_provider: Annotated[Cloud | None, _judge("The cloud that serves it.")] = None
     judge_base_url: Annotated[str | None, _judge("By default, the provider that serves that id.", "URL")] = None
     judge_key_var: Annotated[
         str | None, _judge("Holds its key. By default its provider's, or none elsewhere.", "VAR")
@@ -101,7 +116,7 @@ def build_settings(
     from harvey_lab.settings import load_keys, parse_settings
 
     load_keys()
-    judge_model, judges, judge_base_url, judge_key_var, judge_api = astuple(judge_flags)
+    judge_model, judges, judge_provider, judge_base_url, judge_key_var, judge_api = astuple(judge_flags)
     if judge_model and judges:
         raise InputError("Give --judge-model or --judges, not both.")
     given = {**(saved or {}), **agreed("-a", arguments, **flags)}
@@ -110,18 +125,20 @@ def build_settings(
         return parse_settings({"panel": list(entries)}).panel
 
     panel = parse_settings(given).panel
-    keys = {judge.host: judge.key_var for judge in panel}
+    credentials = {judge.host: judge.model_dump(include={"key_var", "headers"}) for judge in panel}
     if named := judges or judge_model:
         # Other ids on an endpoint of the user's own stay there; otherwise each goes to its own provider.
-        own = panel[0].base_url != Judge(model=panel[0].model).base_url
-        url, api = (panel[0].base_url, panel[0].api) if own else (None, None)
-        panel = panel_of({"model": model, "base_url": url, "api": api} for model in named.split(",") if model.strip())
-    if judge_base_url:
-        panel = panel_of({**judge.model_dump(exclude={"key_var"}), "base_url": judge_base_url} for judge in panel)
-    # A key belongs to a host: a judge that has moved takes the one named for its new host, if any.
-    if named or judge_base_url:
-        panel = [judge.model_copy(update={"key_var": keys.get(judge.host, judge.key_var)}) for judge in panel]
+        is_usual = not panel[0].provider and panel[0].base_url == Judge(model=panel[0].model).base_url
+        place = {} if is_usual else panel[0].model_dump(include={"provider", "base_url", "api"})
+        models = (model for model in named.split(",") if model.strip())
+        panel = panel_of({"model": model, "key_var": None if judges else judge_key_var, **place} for model in models)
+    if judge_base_url or judge_provider:
+        moved = {"base_url": judge_base_url, "key_var": None, "headers": None}
+        panel = panel_of(judge.model_dump() | moved | {"provider": judge_provider or judge.provider} for judge in panel)
     entries = [judge.model_dump() for judge in panel]
+    if named or judge_base_url or judge_provider:
+        # Credentials belong to a host: a judge that has moved takes those named for its new host, if any.
+        entries = [entry | credentials.get(judge.host, {}) for entry, judge in zip(entries, panel, strict=True)]
     if judge_key_var is not None:
         if judge_key_var and len(hosts := sorted({str(judge.host) for judge in panel})) > 1:
             raise InputError(

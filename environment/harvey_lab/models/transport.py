@@ -13,6 +13,7 @@ from harvey_lab.models.apis.base import Api
 from harvey_lab.models.endpoints import Endpoint, at_openai
 from harvey_lab.models.failures import OutageError, failure_of, retry_after
 from harvey_lab.models.messages import Json, Reply, json_object
+from harvey_lab.models.passwords import revealed
 
 Listener = Callable[[bool], None]
 """Is told of each piece that arrives: True if it is progress, False if it only keeps the line alive."""
@@ -35,7 +36,7 @@ class _Sdk:
     def client(self, base_url: str) -> Any:
         # The real key goes with each request, so that no object holds it.
         return self._client_type(
-            base_url=base_url,
+            base_url=revealed(base_url),
             api_key="unused",
             max_retries=0,
             timeout=self.module.Timeout(None, connect=_CONNECT_SECONDS),

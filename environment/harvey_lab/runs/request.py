@@ -1,15 +1,13 @@
 """What `eval run` was asked to do."""
 
 import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from harvey_lab.errors import InputError
-from harvey_lab.models.endpoints import NO_KEY, PRIME, checked_address, checked_key_var, may_have_key
+from harvey_lab.models.endpoints import NO_KEY, PRIME, checked_address, checked_key_var, provider_at
 from harvey_lab.models.messages import ApiChoice
 from harvey_lab.runs.schedule import Pace
 from harvey_lab.settings import Settings
@@ -25,18 +23,17 @@ class ModelAddress:
 
     @classmethod
     def of(cls, base_url: str | None, key_var: str | None) -> "ModelAddress":
-        """Prime's key is the default, but no other host is sent it unasked, and a local server may do without."""
+        """A provider's key goes unasked only to that provider."""
         try:
             url = checked_address(base_url or PRIME.base_url)
         except ValueError as error:
-            raise InputError(f"-b {error}, not {base_url!r}.") from None
+            raise InputError(f"-b {error}.") from None
         try:
             checked_key_var(key_var or "")
         except ValueError as error:
             raise InputError(f"-k {error}.") from None
-        if key_var is None and may_have_key(url, PRIME):
-            at_prime = urlsplit(url).hostname == urlsplit(PRIME.base_url).hostname
-            key_var = PRIME.key_var if at_prime or os.environ.get(PRIME.key_var) else None
+        if key_var is None and (provider := provider_at(url)):
+            key_var = provider.key_var
         return cls(url, key_var or NO_KEY)
 
 

@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-from harvey_lab.models.endpoints import NO_KEY
-from harvey_lab.runs.request import ModelAddress
 from support.command_line import harvey_lab, records, run_flags
 from support.task_files import criterion, write_files, write_rows, write_task
 
@@ -72,17 +70,6 @@ def test_keys_come_from_the_environment_else_from_dot_env(
     assert (memo_model.requests[0].key, word_judge.requests[0].key) == ("from-file", "scripted-judge-secret")
     stored = b"".join(path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())
     assert b"from-file" not in stored and b"scripted-judge-secret" not in stored
-
-
-def test_primes_key_goes_unasked_only_to_prime_or_to_this_machine(monkeypatch):
-    def variables():
-        return [
-            ModelAddress.of(url, None).key_var for url in (None, "http://127.0.0.1:8000/v1", "https://model.example")
-        ]
-
-    assert variables() == ["PRIME_API_KEY", NO_KEY, NO_KEY]
-    monkeypatch.setenv("PRIME_API_KEY", "secret")
-    assert variables() == ["PRIME_API_KEY", "PRIME_API_KEY", NO_KEY]
 
 
 def test_departures_from_the_standard_stand_beside_the_headline(memo_tasks, memo_model, word_judge, tmp_path):

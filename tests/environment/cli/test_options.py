@@ -22,7 +22,7 @@ def endpoints(arguments, **flags):
             [("api.openai.com", "OPENAI_API_KEY"), ("api.pinference.ai", "PRIME_API_KEY")],
         ),
         ({}, {"judge_base_url": "https://openrouter.ai/api/v1"}, [("openrouter.ai", "OPENROUTER_API_KEY")]),
-        ({}, {"judge_base_url": "http://localhost:1"}, [("localhost:1", "DEEPSEEK_API_KEY")]),
+        ({}, {"judge_base_url": "http://localhost:1"}, [("localhost:1", "")]),
         ({}, {"judge_base_url": "http://localhost:1", "judge_key_var": ""}, [("localhost:1", "")]),
         ({}, {"judge_base_url": "https://judge.example"}, [("judge.example", "")]),
         ({}, {"judge_base_url": "http://localhost:1", "judge_key_var": "K"}, [("localhost:1", "K")]),

@@ -1,7 +1,6 @@
 """One judge in one rollout: its client, how its calls have gone, and its warm-up."""
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -9,29 +8,21 @@ from typing import NoReturn
 
 from harvey_lab.models.address import Judge
 from harvey_lab.models.client import Client
-from harvey_lab.models.endpoints import Endpoint, team_header
 from harvey_lab.models.failures import AccountError, remedy
 from harvey_lab.models.messages import Message, Request
 from harvey_lab.records.journal import content_key
 from harvey_lab.scoring.judge.process_state import per_process
-from lab_rubric.errors import JudgeRefusedError
+from lab_rubric.errors import InputError, JudgeRefusedError
 
 REFUSAL_SECONDS = 60
 """How long a refusal stops calls, so that a long-lived server recovers once the account is topped up."""
 
 
 def read_key(judge: Judge) -> str:
-    if not judge.key_var:
-        return ""
-    key = os.environ.get(judge.key_var, "").strip()
-    if not key:
-        raise JudgeRefusedError(
-            f"The judge {judge.model} needs a key, and {judge.key_var} is not set. "
-            "Set it in the environment or in .env, or name another variable with --judge-key-var ('' for none)."
-        )
-    if not (key.isascii() and key.isprintable()):
-        raise JudgeRefusedError(f"{judge.key_var} holds characters that no key has. Paste the key again.")
-    return key
+    try:
+        return judge.endpoint().key
+    except InputError as error:
+        raise JudgeRefusedError(str(error)) from None
 
 
 class _Account:
@@ -82,8 +73,7 @@ class JudgeState:
         key = read_key(judge)
         self.identity = content_key(judge.base_url, judge.model, judge.api, key)
         self._account = _shared_account(self.identity)
-        endpoint = Endpoint(judge.model, judge.base_url, key, judge.api, team_header(judge.base_url, judge.key_var))
-        self.client = Client(endpoint, role="judge")
+        self.client = Client(judge.endpoint(), role="judge")
 
     def request(self, messages: Sequence[Message], cache_key: str = "") -> Request:
         fields = self.judge.model_copy(update={"max_tokens": self.tokens}).request_fields()
