@@ -1,10 +1,20 @@
 """Turn a document into the text that a lawyer sees on opening it: no less, and nothing hidden."""
 
-from parse_doc.formats import parse, parse_bytes
+from parse_doc.formats import SOURCE_SUFFIXES, parse, parse_bytes
 from parse_doc.limits import cap_resources
 from parse_doc.model import Changes, Options, Parsed, ParseError
 
 # Keys the text cache and is part of a score's fingerprint: raise it whenever any file's text changes.
 VERSION = "2"
 
-__all__ = ["VERSION", "Changes", "Options", "ParseError", "Parsed", "cap_resources", "parse", "parse_bytes"]
+__all__ = [
+    "SOURCE_SUFFIXES",
+    "VERSION",
+    "Changes",
+    "Options",
+    "ParseError",
+    "Parsed",
+    "cap_resources",
+    "parse",
+    "parse_bytes",
+]

@@ -18,13 +18,10 @@ _MIN_CONTRAST = 1.25
 _MIN_CHANNEL_GAP = 110
 
 # fmt: off
-_NAMED = {
-    "black": "000000", "white": "FFFFFF", "red": "FF0000", "green": "008000", "blue": "0000FF", "yellow": "FFFF00",
-    "cyan": "00FFFF", "aqua": "00FFFF", "magenta": "FF00FF", "fuchsia": "FF00FF", "lime": "00FF00", "navy": "000080",
-    "teal": "008080", "maroon": "800000", "olive": "808000", "purple": "800080", "gray": "808080", "grey": "808080",
-    "silver": "C0C0C0", "darkblue": "000080", "darkcyan": "008080", "darkgreen": "008000", "darkmagenta": "800080",
-    "darkred": "800000", "darkyellow": "808000", "darkgray": "808080", "lightgray": "C0C0C0", "snow": "FFFAFA",
-    "ivory": "FFFFF0", "whitesmoke": "F5F5F5", "ghostwhite": "F8F8FF", "window": "FFFFFF", "windowtext": "000000",
+_OFFICE_NAMES = {
+    "darkblue": "000080", "darkcyan": "008080", "darkgreen": "008000", "darkmagenta": "800080", "darkred": "800000",
+    "darkyellow": "808000", "darkgray": "808080", "lightgray": "C0C0C0", "window": "FFFFFF", "windowtext": "000000",
+    "black": "000000", "white": "FFFFFF", "yellow": "FFFF00",
 }
 _THEME_ALIASES = {
     "tx1": "dk1", "text1": "dk1", "dark1": "dk1", "bg1": "lt1", "background1": "lt1", "light1": "lt1",
@@ -35,15 +32,25 @@ _THEME_ALIASES = {
 
 
 def parse_colour(value: str | None) -> Colour | None:
-    """Read `RRGGBB`, `#RGB`, Excel's `AARRGGBB` or a common name. None for `auto` and anything else."""
+    """Read `RRGGBB`, Excel's `AARRGGBB`, a name of Office's, or a colour in CSS. None for `auto` and anything else."""
     value = (value or "").strip().lower()
-    digits = _NAMED.get(value, value.removeprefix("#"))
-    if value.startswith("#") and len(digits) == 3:
-        digits = "".join(digit * 2 for digit in digits)
-    if not re.fullmatch("(?:[0-9a-fA-F]{2}){3,4}", digits):
+    digits = _OFFICE_NAMES.get(value, value.removeprefix("#"))
+    if re.fullmatch("(?:[0-9a-fA-F]{2}){3,4}", digits):
+        red, green, blue = bytes.fromhex(digits[-6:])
+        return red, green, blue
+    return None if value in ("", "auto", "none") else css_colour(value)
+
+
+@lru_cache(maxsize=4096)
+def css_colour(value: str, under: Colour = WHITE) -> Colour | None:
+    """Read a colour as a browser does. `under` shows through any transparency."""
+    from tinycss2.color4 import Color, parse_color
+
+    found = parse_color(value)
+    if not isinstance(found, Color) or found.space not in ("srgb", "hsl", "hwb"):
         return None
-    red, green, blue = bytes.fromhex(digits[-6:])
-    return red, green, blue
+    red, green, blue = (round(255 * min(1, max(0, channel or 0))) for channel in found.to("srgb").coordinates)
+    return mix((red, green, blue), under, found.alpha)
 
 
 @lru_cache(maxsize=4096)

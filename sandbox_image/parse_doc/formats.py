@@ -9,6 +9,16 @@ from contextvars import ContextVar
 from parse_doc import limits
 from parse_doc.model import Options, Parsed, ParseError
 
+# fmt: off
+SOURCE_SUFFIXES = (
+    ".docx", ".docm", ".dotx", ".xlsx", ".xlsm", ".xltx", ".pptx", ".pptm", ".ppsx", ".pdf", ".eml", ".msg",
+    ".doc", ".rtf", ".odt", ".xls", ".ods", ".ppt", ".odp",
+    ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".webp",
+    ".txt", ".md", ".csv", ".tsv", ".json",
+)
+"""The kinds of source that can be read. The content decides, so plain text can be read under any other name too."""
+# fmt: on
+
 _READERS = {"docx": "word", "xlsx": "excel", "pptx": "slides", "pdf": "pdf", "eml": "mail", "text": "text"}
 _DESCRIPTIONS = {
     "docx": "a Word document",

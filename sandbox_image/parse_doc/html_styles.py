@@ -1,26 +1,43 @@
-"""The CSS declarations that apply to each element of a page, from its style sheets and its own `style`."""
+"""Work out how a browser draws a page: the CSS that applies to each element, and the labels of lists."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
+from string import ascii_lowercase
+from typing import Any
 
+import tinycss2
 from lxml import etree
 
-from parse_doc import limits
-from parse_doc.package import Element
+from parse_doc import limits, markup
+from parse_doc.package import Element, integer
+from parse_doc.word.numerals import numeral
 
 Style = dict[str, str]
 
 MAX_RULES = 20_000
 
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|<!--|-->", re.S)
-_IMPORTANT = re.compile(r"!\s*important")
 _OTHER_MEDIA = re.compile(r"print|max-|prefers-|\bnot\b")
 """A message is read as a desktop's screen shows it."""
 _BEARS_ON_TEXT = re.compile(
     "color|background|font-size|display|visibility|opacity|line-through|none|list-|vertical|top"
 )
+_LONGHANDS = {"text-decoration": "text-decoration-line", "list-style": "list-style-type"}
+"""A shorthand goes by the name of the part that we read, so that the later of the two wins."""
+
+_TYPES = {"1": "decimal", "a": "lower-alpha", "A": "upper-alpha", "i": "lower-roman", "I": "upper-roman"}
+_NUMERALS = {"decimal-leading-zero": "decimalZero", "lower-roman": "lowerRoman", "upper-roman": "upperRoman"}
+_ALPHABETS = {
+    **dict.fromkeys(("lower-alpha", "lower-latin"), ascii_lowercase),
+    **dict.fromkeys(("upper-alpha", "upper-latin"), ascii_lowercase.upper()),
+    "lower-greek": "αβγδεζηθικλμνξοπρστυφχψω",
+}
+_BULLETS = ("disc", "circle", "square")
+_KINDS = {"none", "decimal", *_NUMERALS, *_ALPHABETS, *_BULLETS}
+_SPELLED_OUT = re.compile(r"""list-style(?:-type)?\s*:\s*["']([^"'\uffff]{1,12})["']""")
+"""Outlook gives each item its own label, as in `list-style-type: "(a) "`."""
 
 
 class StyleSheets:
@@ -34,13 +51,9 @@ class StyleSheets:
 
     def style(self, element: Element) -> Style:
         rules = sorted(self._matched.get(element, ()), key=lambda rule: rule[0])
-        usual: Style = {}
-        important: Style = {}
-        for block in (*(block for _, block in rules), element.get("style", "").lower()):
-            for name, _, value in (declaration.partition(":") for declaration in block.split(";")):
-                value, stressed = _IMPORTANT.subn("", value)
-                (important if stressed else usual)[_longhand(name.strip())] = value.strip()
-        return usual | important
+        blocks = (*(block for _, block in rules), element.get("style", "").lower())
+        found = sorted((item for block in blocks for item in _declarations(block)), key=lambda item: item[0])
+        return {name: value for _, name, value in found}
 
     def _match(self, root: Element, rules: list[tuple[str, str]]) -> None:
         import cssselect
@@ -61,25 +74,59 @@ class StyleSheets:
                         self._matched[element].append((selector.specificity(), block))
 
 
-def _longhand(name: str) -> str:
-    """One name for a shorthand and the part of it that we read, so that the later of the two wins."""
-    return {"text-decoration": "text-decoration-line", "list-style": "list-style-type"}.get(name, name)
+def _rules(sheet: str | list[Any]) -> Iterator[tuple[str, str]]:
+    """Yield the selectors and the declarations of each rule in force."""
+    for rule in tinycss2.parse_stylesheet(sheet, skip_comments=True):
+        if rule.type == "qualified-rule":
+            yield tinycss2.serialize(rule.prelude), tinycss2.serialize(rule.content)
+        elif rule.type == "at-rule" and rule.at_keyword == "media":
+            yield from () if _OTHER_MEDIA.search(tinycss2.serialize(rule.prelude)) else _rules(rule.content or [])
 
 
-def _rules(sheet: str) -> Iterator[tuple[str, str]]:
-    """The selectors and declarations of each rule in force."""
-    heads: list[str] = []
-    out_of_force = 0
-    for text, brace in re.findall(r"([^{}]*+)([{}]|\Z)", _COMMENT.sub("", sheet)):
-        if brace == "{":
-            heads.append(text.rpartition(";")[2].strip())
-            out_of_force += _is_out_of_force(heads[-1])
-        elif heads:
-            head = heads.pop()
-            if not out_of_force and not head.startswith("@"):
-                yield head, text
-            out_of_force -= _is_out_of_force(head)
+@lru_cache(maxsize=4096)
+def _declarations(block: str) -> list[tuple[bool, str, str]]:
+    """List whether each declaration is important, its name and its value."""
+    return [
+        (item.important, _LONGHANDS.get(item.name, item.name), tinycss2.serialize(item.value).strip())
+        for item in tinycss2.parse_blocks_contents(block, skip_comments=True)
+        if item.type == "declaration"
+    ]
 
 
-def _is_out_of_force(head: str) -> bool:
-    return head.startswith("@") and (not head.startswith("@media") or bool(_OTHER_MEDIA.search(head)))
+class Labels:
+    """Counts the items of one list."""
+
+    def __init__(self, element: Element, style: Style) -> None:
+        self._kind = _kind(element, style) or ("decimal" if element.tag == "ol" else "disc")
+        self._step = 1 if element.get("reversed") is None else -1
+        self._next = integer(element.get("start"), 1 if self._step > 0 else len(element.findall("li")))
+
+    def take(self, item: Element, style: Style) -> str:
+        """The next item's label, with the space after it."""
+        number = integer(item.get("value"), self._next)
+        self._next = number + self._step
+        if spelled := _SPELLED_OUT.search(item.get("style", "")):
+            return f"{' '.join(markup.drawn(spelled[1]).split())} "
+        kind = _kind(item, style) or self._kind
+        if kind == "none":
+            return ""
+        if kind in _BULLETS:
+            return "- "
+        if kind in _ALPHABETS and number > 0:
+            return f"{_lettered(number, _ALPHABETS[kind])}. "
+        return f"{numeral(number, _NUMERALS.get(kind, 'decimal'))}. "
+
+
+def _kind(element: Element, style: Style) -> str | None:
+    typed = element.get("type", "").strip()
+    names = (*re.findall(r"[\w-]+", style.get("list-style-type", "")), _TYPES.get(typed, typed.lower()))
+    return next((name for name in names if name in _KINDS), None)
+
+
+def _lettered(number: int, alphabet: str) -> str:
+    """After z a browser goes on with aa and ab, where Word has aa and bb."""
+    label = ""
+    while number:
+        number, index = divmod(number - 1, len(alphabet))
+        label = alphabet[index] + label
+    return label

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from lxml import etree
 
 from parse_doc import markup
-from parse_doc.colour import BLACK, MIN_POINTS, WHITE, Colour, invisible, parse_colour
-from parse_doc.html_lists import Labels
-from parse_doc.html_styles import Style, StyleSheets
+from parse_doc.colour import BLACK, MIN_POINTS, WHITE, Colour, css_colour, invisible, parse_colour
+from parse_doc.html_styles import Labels, Style, StyleSheets
 from parse_doc.package import Element
 from parse_doc.superscripts import raised
 
@@ -131,7 +130,7 @@ def _look(element: Element, style: Style, outer: _Look) -> _Look:
     ink, paper = style.get("color") or element.get("color"), outer.paper
     background = style.get("background-color") or style.get("background") or element.get("bgcolor")
     if background and background not in ("none", "transparent"):
-        paper = _colour(background)
+        paper = _colour(background, paper)
     elif element.get("background") or "background-image" in style:
         paper = None
     named_size = re.sub(r"^(?:x+-)?(?:small|medium|large)$|^initial$", "12pt", style.get("font-size", ""))
@@ -146,7 +145,7 @@ def _look(element: Element, style: Style, outer: _Look) -> _Look:
     lines = style.get("text-decoration-line", "line-through" if element.tag in ("s", "strike", "del") else "")
     return replace(
         outer,
-        ink=_colour(ink) or (outer.ink if ink in (None, "inherit") else None),
+        ink=outer.ink if ink in (None, "", "inherit", "currentcolor") else _colour(ink or "", paper),
         paper=paper,
         points=points,
         removed=outer.removed or removed,
@@ -172,7 +171,6 @@ def _is_raised(element: Element, style: Style, smaller: bool) -> bool:
     return "super" in (place, style.get("font-variant-position"))
 
 
-def _colour(value: str | None) -> Colour | None:
-    if match := re.fullmatch(r"rgb\((\d{1,3})[, ]+(\d{1,3})[, ]+(\d{1,3})\)", value or ""):
-        return int(match[1]), int(match[2]), int(match[3])
-    return parse_colour(value)
+def _colour(value: str, under: Colour | None) -> Colour | None:
+    """Read a colour in CSS, or in the bare hex that `bgcolor` allows."""
+    return css_colour(value, under or WHITE) or parse_colour(value)

@@ -105,7 +105,7 @@ class _Reader:
 
 
 def _header(value: str) -> str:
-    text = " ".join(decode(value.encode(errors="surrogateescape")).split())
+    text = " ".join(_decode(value.encode(errors="surrogateescape"), None).split())
 
     def unpack(words: re.Match[str]) -> str:
         try:
@@ -120,4 +120,6 @@ def _decode(data: bytes, charset: str | None) -> str:
     """Mail is often labelled wrongly, and text labelled Latin-1 is nearly always Windows-1252."""
     with suppress(LookupError, ValueError):
         return data.decode("cp1252" if charset in ("iso-8859-1", "latin1") else charset or "ascii")
-    return decode(data)
+    with suppress(UnicodeError):
+        return decode(data)
+    return data.decode(errors="replace")

@@ -16,9 +16,16 @@ from lab_tools.errors import ToolError
 
 SECONDS = 600
 
+PARSER_ONLY = {
+    "asn1crypto": "asn1crypto",
+    "compressed-rtf": "compressed_rtf",
+    "cssselect": "cssselect",
+    "olefile": "olefile",
+    "tinycss2": "tinycss2",
+}
+"""Left out of the inventory, because the agent's prompt names what is in it."""
 PACKAGES = {
     "charset-normalizer": "charset_normalizer",
-    "cssselect": "cssselect",
     "formualizer": "formualizer",
     "lxml": "lxml.etree",
     "markdown-it-py": "markdown_it",
@@ -26,6 +33,7 @@ PACKAGES = {
     "pypdfium2": "pypdfium2",
     "python-docx": "docx",
     "xlfmt": "xlfmt",
+    **PARSER_ONLY,
 }
 """What the parser and the skills need, each with a module that proves it."""
 
@@ -51,7 +59,7 @@ def take_inventory(environment: dict[str, str]) -> bytes:
     fields = {
         "python": platform.python_version(),
         "programs": _working_programs(environment),
-        "packages": {package: metadata.version(package) for package in PACKAGES},
+        "packages": {package: metadata.version(package) for package in PACKAGES if package not in PARSER_ONLY},
         "skills": [{"path": str(guide), "description": _description(guide)} for guide in skills],
         "tools_version": versions.TOOLS,
         "skills_version": versions.SKILLS,

@@ -110,3 +110,13 @@ def test_a_list_inside_a_list_is_indented_and_has_its_own_count(first):
     items = first.format("<ol><li>Fees<li>Costs</ol>") + "<li>Term"
     text = body(f"<ol>{items}</ol>", "ol ol {list-style-type:lower-alpha}")
     assert [line for line in text.split("\n") if line] == ["1. Cap", "  a. Fees", "  b. Costs", "2. Term"]
+
+
+@pytest.mark.parametrize("ink", ["Seashell", "hsl(0 0% 99%)", "rgba(0,0,0,0)", "transparent", "#fff /* ; */"])
+def test_a_colour_hides_however_css_spells_it(ink):
+    assert body(f'<p>Seen <span style="color:{ink}">secret</span><i style="color:tan">too</i></p>') == "Seen too"
+
+
+def test_a_brace_or_semicolon_in_a_string_ends_nothing():
+    sheet = '.a { font-family: "x}y"; display: none } .b { font-family: "z;display:none;" }'
+    assert body('<p class="a">Secret</p><p class="b">Seen</p>', sheet) == "Seen"

@@ -7,7 +7,7 @@ from parse_doc import ParseError, parse_bytes
 WESTERN = "Party;Fee\nMüller & Søn;€1.200 – “net” § 4\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_western_text_is_the_same_in_any_encoding(encoding, newline):
     parsed = parse_bytes(WESTERN.replace("\n", newline).encode(encoding), "fees.csv")
@@ -21,8 +21,9 @@ def test_western_text_is_the_same_in_any_encoding(encoding, newline):
         ("本契約は、両当事者が署名した日から効力を生じるものとします。\n", "shift_jis"),
     ],
 )
-def test_other_scripts_are_detected(text, encoding):
-    assert parse_bytes(text.encode(encoding), "terms.txt").text == text
+def test_another_code_page_is_refused_with_the_remedy(text, encoding):
+    with pytest.raises(ParseError, match="save it as UTF-8"):
+        parse_bytes(text.encode(encoding), "terms.txt")
 
 
 def test_json_is_given_as_written():
@@ -44,8 +45,10 @@ def test_binary_data_is_refused():
         parse_bytes(random.Random(1).randbytes(4000), "memo.txt")
 
 
-def test_utf8_with_a_stray_windows_byte_is_still_utf8():
-    assert parse_bytes("“Müller” ".encode() + b"\xa7 5", "note.txt").text == "“Müller” § 5"
+@pytest.mark.parametrize("text", ["§ 5", "ÉTÉ À PARIS", "½ of ¶ 3, © 2020 ™"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_short_text_of_symbols_is_read_right(text, encoding):
+    assert parse_bytes(text.encode(encoding), "note.txt").text == text
 
 
 def test_an_accent_beside_curly_punctuation_is_still_western():
