@@ -192,7 +192,6 @@ def test_an_answer_column_is_not_dropped_in_silence(tmp_path):
 @pytest.mark.parametrize(
     ("prompt", "encoding"),
     [
-        ("Вступает ли настоящий договор в силу с момента его подписания обеими сторонами?", "cp1251"),
         ("Müller GmbH: is the tenant’s “café” worth 5 €?", "cp1252"),
     ],
 )

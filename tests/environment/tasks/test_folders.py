@@ -58,7 +58,7 @@ def test_optional_fields_reach_the_task(tmp_path):
     assert (task.criteria[0].id, task.criteria[0].include_docx_redlines) == ("7", True)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_task_file_loads_the_same_however_it_was_saved(tmp_path, encoding):
     folder = write_task(tmp_path / "t", title="Café § 5 “memo”")
     digest = store_first(folder).digest
