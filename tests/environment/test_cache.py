@@ -7,8 +7,8 @@ import time
 import openpyxl
 import pytest
 
-from harvey_lab.cache import seals
-from harvey_lab.cache.folders import publish
+from harvey_lab import cache as seals
+from harvey_lab.cache import publish
 from harvey_lab.errors import SandboxLostError
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import CollectRequest, collect_folder

@@ -15,7 +15,7 @@ import pytest
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.launcher import server_command
 from harvey_lab.settings import SandboxSettings
-from harvey_lab.tasks.documents import Documents
+from harvey_lab.tasks.model import Documents
 from support.engines import require_docker
 
 KINDS = ("local", "docker", "docker-unmounted", "remote")

@@ -24,7 +24,7 @@ def show() -> None:
     from rich.console import Console
     from rich.filesize import decimal
 
-    from harvey_lab.cache.pruning import PARTS, disk_bytes
+    from harvey_lab.cache import PARTS, disk_bytes
     from harvey_lab.files import cache_dir
     from harvey_lab.reports.terminal import print_table
 
@@ -45,7 +45,7 @@ def prune(
     """Remove what has not been used lately. Whatever a running process may need is kept."""
     from rich.filesize import decimal
 
-    from harvey_lab.cache import pruning
+    from harvey_lab import cache
     from harvey_lab.files import cache_dir
 
     if everything and older_than is not None:
@@ -56,16 +56,16 @@ def prune(
     if not cache_dir().is_dir():
         print(f"There is no cache in {cache_dir()}.")
         return
-    entries = [entry for part in pruning.PARTS for entry in part.entries()]
-    before = pruning.disk_bytes(entries)
+    entries = [entry for part in cache.PARTS for entry in part.entries()]
+    before = cache.disk_bytes(entries)
     if dry_run:
-        stale = set(pruning.stale_entries(pruning.PARTS, days))
+        stale = set(cache.stale_entries(cache.PARTS, days))
         for entry in sorted(stale):
             print(entry)
         entries = [entry for entry in entries if entry not in stale]
     else:
-        pruning.prune(pruning.PARTS, days)
-    left = pruning.disk_bytes(entries)
+        cache.prune(cache.PARTS, days)
+    left = cache.disk_bytes(entries)
     print(f"{'Would free' if dry_run else 'Freed'} {decimal(max(before - left, 0))}, leaving {decimal(left)}.")
-    if running := pruning.processes_using_cache():
+    if running := cache.processes_using_cache():
         print(f"Processes using the cache: {running}. All that was used since the first of them began is kept.")

@@ -10,7 +10,7 @@ from harvey_lab.reports.wording import counted, money, printable
 from harvey_lab.runs.forecast import ASSUMPTIONS, Pilot, forecast
 from harvey_lab.runs.request import RunRequest
 from harvey_lab.tasks.model import LabTask
-from harvey_lab.tasks.sources.base import Source
+from harvey_lab.tasks.sources import Source
 from lab_rubric.results import Spend
 
 

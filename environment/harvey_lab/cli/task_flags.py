@@ -77,7 +77,7 @@ class TaskFlags:
 
     def source_name(self) -> tuple[str, str]:
         """The source and split: those named, else those of `--from-run`, else the Hub's eval split."""
-        from harvey_lab.tasks.earlier_run import open_run
+        from harvey_lab.tasks.selection import open_run
 
         tasks, split = "hub" if self.tasks is None else self.tasks, "eval"
         if self.from_run and self.tasks is None:

@@ -12,9 +12,8 @@ from harvey_lab.cli.task_flags import SourceArgument, TaskFlags
 from harvey_lab.errors import InputError
 
 if TYPE_CHECKING:
-    from harvey_lab.tasks.documents import Documents
-    from harvey_lab.tasks.model import LabTask
-    from harvey_lab.tasks.sources.base import Source
+    from harvey_lab.tasks.model import Documents, LabTask
+    from harvey_lab.tasks.sources import Source
 
 app = typer.Typer(help="List, check, split and export tasks.", no_args_is_help=True)
 

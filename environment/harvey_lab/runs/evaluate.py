@@ -26,7 +26,7 @@ from harvey_lab.scoring import answers
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.scoring.quote_sources import checks_quotes
 from harvey_lab.tasks.model import LabTask, StoredTask
-from harvey_lab.tasks.sources.base import Source
+from harvey_lab.tasks.sources import Source
 
 
 async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask], watcher: Watcher) -> RunOutcome:

@@ -15,7 +15,7 @@ from harvey_lab.scoring.preflight import judge_calls
 from harvey_lab.scoring.score import score_work
 from harvey_lab.settings import Settings, parse_settings
 from harvey_lab.tasks.model import DeliverableTask, LabTask, StoredTask
-from harvey_lab.tasks.sources.base import Source
+from harvey_lab.tasks.sources import Source
 
 
 def play_solutions(source: Source, tasks: Sequence[LabTask], sandbox: str) -> list[str]:

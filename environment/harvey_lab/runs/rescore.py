@@ -42,8 +42,7 @@ from harvey_lab.scoring.collect import collect_from
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.settings import PRESETS, Settings
 from harvey_lab.tasks.model import StoredTask
-from harvey_lab.tasks.sources import resolve_in_run
-from harvey_lab.tasks.sources.base import Source
+from harvey_lab.tasks.sources import Source, resolve_in_run
 
 _PLAYING = {*AGENT_LIMITS, *AGENT_OPTIONS, "skill"}
 _CHECKER = {"checker", "checker_window"}

@@ -23,7 +23,7 @@ from harvey_lab.scoring.collect import collect_from
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import StoredTask
-from harvey_lab.tasks.sources.base import Source
+from harvey_lab.tasks.sources import Source
 
 _AGENT: dict[str, JsonValue] = {"harness": "another agent's results tree"}
 

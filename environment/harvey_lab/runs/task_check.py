@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from harvey_lab.scoring.answers.offline import check_reply, verifies
 from harvey_lab.scoring.answers.prompting import all_documents, reference_reply
 from harvey_lab.scoring.quote_sources import missing_sources
-from harvey_lab.tasks.documents import Documents
 from harvey_lab.tasks.faults import Fault, TaskFaultError
-from harvey_lab.tasks.model import AnswerTask, LabTask
-from harvey_lab.tasks.reading import read_text
-from harvey_lab.tasks.sources.base import Source
+from harvey_lab.tasks.files import read_text
+from harvey_lab.tasks.model import AnswerTask, Documents, LabTask
+from harvey_lab.tasks.sources import Source
 from lab_rubric.quotes import LONGEST, SHORTEST
 from parse_doc.markup import escape
 

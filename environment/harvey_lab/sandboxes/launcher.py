@@ -5,8 +5,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from harvey_lab.cache.folders import locked
-from harvey_lab.cache.usage import use
+from harvey_lab.cache import locked, use
 from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
 from harvey_lab.files import cache_dir, write_atomic
 from harvey_lab.sandboxes.client import Sandbox
@@ -14,7 +13,7 @@ from harvey_lab.sandboxes.connection import Connection, Starter, connect
 from harvey_lab.sandboxes.facts import Contents, SandboxFacts
 from harvey_lab.sandboxes.text_cache import texts_folder
 from harvey_lab.settings import SandboxSettings
-from harvey_lab.tasks.documents import Documents
+from harvey_lab.tasks.model import Documents
 from lab_tools.errors import ToolError
 from lab_tools.inventory import SECONDS
 

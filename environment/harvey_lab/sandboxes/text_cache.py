@@ -11,14 +11,12 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from harvey_lab.cache.folders import locked, publish
-from harvey_lab.cache.seals import is_intact, is_trusted
-from harvey_lab.cache.usage import use
+from harvey_lab.cache import is_intact, is_trusted, locked, publish, use
 from harvey_lab.errors import SandboxLostError
 from harvey_lab.files import cache_dir, file_hash, link_or_copy, write_atomic, write_in_thread
 from harvey_lab.sandboxes.connection import Starter, connect
 from harvey_lab.settings import SandboxSettings
-from harvey_lab.tasks.documents import Documents
+from harvey_lab.tasks.model import Documents
 from lab_tools import layout
 from lab_tools.errors import ToolError
 from lab_tools.sources import SECONDS_A_CHILD

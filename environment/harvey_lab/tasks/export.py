@@ -8,7 +8,7 @@ from harvey_lab.errors import InputError
 from harvey_lab.files import write_atomic
 from harvey_lab.tasks.model import DeliverableTask, LabTask, StoredTask
 from harvey_lab.tasks.prompts import render
-from harvey_lab.tasks.sources.base import Source
+from harvey_lab.tasks.sources.source import Source
 
 
 def export_tasks(source: Source, task_ids: Sequence[str], folder: Path) -> None:

@@ -11,7 +11,7 @@ from harvey_lab.errors import InputError
 from harvey_lab.files import write_atomic
 from harvey_lab.tasks.faults import TaskFaultError
 from harvey_lab.tasks.selection import shuffled
-from harvey_lab.tasks.sources.base import Source
+from harvey_lab.tasks.sources.source import Source
 
 Group = tuple[str, ...]
 """The ids of tasks that belong on one side."""

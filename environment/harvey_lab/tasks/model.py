@@ -1,12 +1,13 @@
-"""A task of either kind, as frozen data that says nothing of where it was loaded from."""
+"""Defines a task of either kind, as frozen data that says nothing of where it was loaded from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date
+from pathlib import Path
 from typing import Literal
 
 from pydantic import ConfigDict, JsonValue
 
-from harvey_lab.tasks.documents import Documents
 from lab_rubric.criteria import Criterion, Rubric
 from lab_rubric.frozen import Frozen
 
@@ -15,6 +16,16 @@ STALE_AFTER_DAYS = 365
 
 Difficulty = Literal["easy", "medium", "hard", "trap"]
 Suite = Literal["qa", "routing", "extraction", "citations", "jurisdiction", "legalbench"]
+
+
+@dataclass(frozen=True)
+class Documents:
+    """An immutable, world-readable folder that holds the documents and nothing else, so it is safe to mount."""
+
+    root: Path
+    files: Mapping[str, str] = field(repr=False, compare=False)
+    """Relative POSIX path to SHA-256, sorted by path. Empty for a task with no documents."""
+    digest: str
 
 
 class _Fields(Frozen):

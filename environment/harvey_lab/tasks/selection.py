@@ -1,20 +1,22 @@
-"""Pick the tasks of a run."""
+"""Picks the tasks of a run."""
 
 import hashlib
+import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
+from statistics import fmean
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
 
 from harvey_lab.errors import InputError
-from harvey_lab.tasks.earlier_run import rewarded_between
+from harvey_lab.records.folder import RunFolder
+from harvey_lab.tasks.files import read_text
 from harvey_lab.tasks.model import LabTask
-from harvey_lab.tasks.reading import read_text
-from harvey_lab.tasks.sources.base import Source, TaskList
+from harvey_lab.tasks.sources.source import Source, TaskList
 
 _SHOWN = 40
 
@@ -167,3 +169,34 @@ def _counted(values: Iterable[str]) -> str:
 
 def _shortened(items: Sequence[str], shown: int = _SHOWN) -> str:
     return ", ".join(items[:shown]) + (f" and {len(items) - shown} more" if len(items) > shown else "")
+
+
+def open_run(path: Path) -> RunFolder:
+    if not (path := path.expanduser()).is_dir():
+        raise InputError(f"--from-run takes a run folder, and {path} is not a folder.")
+    return RunFolder(path)
+
+
+def rewarded_between(path: Path, known: Collection[str], lowest: float | None, highest: float | None) -> set[str]:
+    """Those of `known` whose mean reward is within the bounds, both included. An error counts in no mean."""
+    run = open_run(path)
+    rewards = defaultdict(list)
+    for record in run.records():
+        if record.status == "scored" and record.reward is not None:
+            rewards[record.task].append(record.reward)
+    if not rewards:
+        raise InputError(f"{path} has no scored rollout to choose tasks by. `harvey-lab score` judges saved work.")
+    # Rounded, or the mean of 0.1 and 0.7 would fall short of 0.4.
+    means = {task_id: round(fmean(values), 12) for task_id, values in rewards.items() if task_id in known}
+    if not means:
+        raise InputError(
+            f"{path} scored none of these tasks. It ran {run.manifest.task_set}, such as {next(iter(rewards))!r}."
+        )
+    low, high = -math.inf if lowest is None else lowest, math.inf if highest is None else highest
+    chosen = {task_id for task_id, mean in means.items() if round(low, 12) <= mean <= round(high, 12)}
+    if not chosen:
+        raise InputError(
+            f"No task in {path} has a mean reward within those bounds. "
+            f"The means run from {min(means.values()):g} to {max(means.values()):g}."
+        )
+    return chosen

@@ -26,15 +26,11 @@ from typing import BinaryIO
 from filelock import FileLock
 from pydantic import BaseModel, Field
 
-from harvey_lab.cache.folders import publish
-from harvey_lab.cache.seals import is_intact, seal
-from harvey_lab.cache.usage import use
+from harvey_lab.cache import is_intact, publish, seal, use
 from harvey_lab.errors import InputError
 from harvey_lab.files import cache_dir, file_hash, regular_files, write_atomic
-from harvey_lab.tasks.document_files import DocumentFile
-from harvey_lab.tasks.documents import Documents
-from harvey_lab.tasks.model import LabTask, StoredTask
-from harvey_lab.tasks.paths import is_litter
+from harvey_lab.tasks.files import DocumentFile, is_litter
+from harvey_lab.tasks.model import Documents, LabTask, StoredTask
 
 # A file can change twice within one tick of the file system's clock, so a very new one is never trusted by its times.
 _SETTLED_NS = 50_000_000

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from harvey_lab.tasks.sources.deliverable_names import names_in_instructions
+from harvey_lab.tasks.sources.task_fields import names_in_instructions
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 from harvey_lab.errors import InputError
 from harvey_lab.tasks.sources import open_source
-from harvey_lab.tasks.sources.hub_access import load_remote
+from harvey_lab.tasks.sources.hub import load_remote
 from support.hub import serve_hub
 from support.task_files import criterion, load, refusal, store_first, write_files
 

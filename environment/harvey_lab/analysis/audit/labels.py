@@ -15,7 +15,7 @@ from openpyxl import load_workbook
 from harvey_lab.analysis.audit.label_workbook import work_code
 from harvey_lab.analysis.audit.sample import Submission, Submissions
 from harvey_lab.errors import InputError
-from harvey_lab.tasks.sources.tables import Row, column_name, named_row, read_rows
+from harvey_lab.tasks.tables import Row, column_name, named_row, read_rows
 from lab_rubric.criteria import Criterion
 from lab_rubric.results import Verdict
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from harvey_lab.cache.seals import distrust, is_intact
+from harvey_lab.cache import distrust, is_intact
 from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
 from harvey_lab.sandboxes.connection import Channel, Diagnosis, Mount
 from harvey_lab.sandboxes.facts import Limits

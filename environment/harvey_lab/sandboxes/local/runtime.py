@@ -22,10 +22,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from harvey_lab.cache.folders import publish
-from harvey_lab.cache.pruning import RUNTIMES, prune
-from harvey_lab.cache.seals import is_intact
-from harvey_lab.cache.usage import use
+from harvey_lab.cache import RUNTIMES, is_intact, prune, publish, use
 from harvey_lab.errors import SandboxUnavailableError
 from harvey_lab.files import cache_dir
 from harvey_lab.sandboxes.facts import MB, Limits

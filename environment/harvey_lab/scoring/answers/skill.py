@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harvey_lab.errors import InputError
-from harvey_lab.tasks.front_matter import read_markdown
+from harvey_lab.tasks.files import read_markdown
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,13 @@ from pathlib import Path
 
 from harvey_lab.errors import InputError
 from harvey_lab.records.model import Manifest
-from harvey_lab.tasks.document_files import TASK_FILE
+from harvey_lab.tasks.files import TASK_FILE, real_path
 from harvey_lab.tasks.model import StoredTask
-from harvey_lab.tasks.paths import real_path
 from harvey_lab.tasks.sources import hub, legalbench
 from harvey_lab.tasks.sources.answer_sets import AnswerSetSource, data_files
-from harvey_lab.tasks.sources.base import Source
-from harvey_lab.tasks.sources.folders import FolderSource
-from harvey_lab.tasks.sources.hub_access import local_splits
-from harvey_lab.tasks.sources.layout import find_layout
+from harvey_lab.tasks.sources.folders import FolderSource, find_layout
+from harvey_lab.tasks.sources.hub import local_splits
+from harvey_lab.tasks.sources.source import Source
 from harvey_lab.tasks.sources.upstream import UpstreamSource
 from harvey_lab.tasks.store import find_task, without_weights
 

@@ -1,22 +1,121 @@
-"""Tasks in Harvey LAB's folder layout: a `task.json` with its documents beside it."""
+"""Loads tasks in Harvey LAB's folder layout: a `task.json` with its documents and solution beside it."""
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from harvey_lab.tasks.document_files import SOLUTION_FOLDER, TASK_FILE, DocumentFile, exposure, list_documents
-from harvey_lab.tasks.documents import Documents
+from pydantic import TypeAdapter, ValidationError
+
 from harvey_lab.tasks.faults import Fault, Faults, TaskFaultError, refuse
-from harvey_lab.tasks.model import DEFAULT_AREA, LabTask, Step
-from harvey_lab.tasks.paths import real_path
-from harvey_lab.tasks.reading import parse_json, read_text
-from harvey_lab.tasks.sources.base import Source
-from harvey_lab.tasks.sources.layout import Layout
-from harvey_lab.tasks.sources.solution import load_solution
+from harvey_lab.tasks.files import (
+    SOLUTION_FOLDER,
+    TASK_FILE,
+    DocumentFile,
+    exposure,
+    is_litter,
+    list_documents,
+    parse_json,
+    path_problem,
+    read_text,
+    real_path,
+)
+from harvey_lab.tasks.model import DEFAULT_AREA, Documents, LabTask, Step
+from harvey_lab.tasks.sources.source import Source
 from harvey_lab.tasks.sources.task_fields import build_task
 from harvey_lab.tasks.store import store_files
+from lab_tools.schemas import TOOL_NAMES
+
+_SCENARIO = re.compile(r"scenario[-_]?\d+")
+_FIRM = "firm-knowledge"
+_NOT_TASKS = {"documents", "dms", SOLUTION_FOLDER, "node_modules", "__pycache__"}
+
+_STEPS = TypeAdapter(tuple[Step, ...])
+_INTERPRETERS = {"solve.sh": "bash", "solve.py": "python3"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    tree: Path
+    """No document or link may lead out of this folder."""
+    folders: dict[str, Path]
+    """By task id, sorted."""
+
+
+def find_layout(path: Path) -> Layout:
+    """`path` is real, and may be a repository, its `tasks/`, any folder below that, or a tree of the user's own."""
+    inner = path / "tasks"
+    is_repository = path.name != _FIRM and not (path / TASK_FILE).exists() and not inner.is_symlink()
+    if is_repository and inner.is_dir() and (found := sorted(_walk(inner, inner, ()))):
+        return Layout(inner, {folder.relative_to(inner).as_posix(): folder for folder in found})
+    found = sorted(_walk(path, path, ()))
+    root, tree = _root_and_tree(path, found)
+    return Layout(tree, {folder.relative_to(root).as_posix(): folder for folder in found})
+
+
+def ids_among(files: Iterable[str]) -> list[str]:
+    """The ids that `find_layout` would give a `tasks/` with these files, for a tree that is not on disk yet."""
+    folders = {PurePosixPath(file).parent for file in files if file.endswith(f"/{TASK_FILE}")}
+
+    def is_reached(folder: PurePosixPath) -> bool:
+        if is_litter(folder.name) or (folder.name in _NOT_TASKS and folder not in folders):
+            return False
+        return folder.parent not in folders or bool(_SCENARIO.fullmatch(folder.name))
+
+    reached = (folder for folder in sorted(folders) if all(map(is_reached, (folder, *folder.parents[:-1]))))
+    return [str(folder) for folder in reached if not path_problem(str(folder))]
+
+
+def _root_and_tree(path: Path, found: list[Path]) -> tuple[Path, Path]:
+    """The folder that ids start from, which is above `path` only where the folders' names prove LAB's layout."""
+    areas = {_area_folder(folder) for folder in found}
+    if len(areas) == 1 and (area := areas.pop()) and path.is_relative_to(area):
+        if area.name == _FIRM or (area.parent.name == "tasks" and path.name != "tasks"):
+            return area.parent, area
+        # Anyone may have a folder called "contracts", so its other files do not become part of the tree.
+        if area.name == "contracts":
+            return area.parent, path
+    if path in found:
+        return (path.parent.parent if _SCENARIO.fullmatch(path.name) else path.parent), path
+    return path, path
+
+
+def _area_folder(folder: Path) -> Path | None:
+    slug = folder.parent if _SCENARIO.fullmatch(folder.name) else folder
+    above = slug.parent.parent
+    if above.name == "contracts" or (above.name, slug.parent.name) == (_FIRM, "tasks"):
+        return above
+    return slug.parent if slug.parent.name else None
+
+
+def _walk(folder: Path, tree: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
+    """Never enters a folder of documents, so the cost does not depend on how many there are."""
+    try:
+        entries = [entry for entry in os.scandir(folder) if not is_litter(entry.name)]
+    except OSError:
+        # Loading it will say why it cannot be read; leaving it out would shrink the task set unseen.
+        yield folder
+        return
+    # A Task.json or task.json.txt counts too, so that its task is reported and not passed over.
+    is_task = any(entry.name.lower() in (TASK_FILE, f"{TASK_FILE}.txt") for entry in entries)
+    if is_task:
+        yield folder
+    for entry in entries:
+        wanted = _SCENARIO.fullmatch(entry.name) if is_task else True
+        if not wanted or not os.path.isdir(entry.path):
+            continue
+        child = Path(entry.path)
+        if entry.name in _NOT_TASKS and not os.path.exists(child / TASK_FILE):
+            continue
+        if not entry.is_symlink():
+            yield from _walk(child, tree, parents)
+        elif not (target := real_path(child)).is_relative_to(tree):
+            yield child
+        elif target not in parents and not real_path(folder).is_relative_to(target):
+            yield from _walk(child, tree, (*parents, target))
 
 
 class FolderSource(Source):
@@ -101,3 +200,45 @@ class FolderSource(Source):
                 f'the documents folder {folder} is absent. Fetch it, or set "docs_dir": false if the task has none',
             )
         return folder
+
+
+def load_solution(folder: Path) -> tuple[Step, ...]:
+    """`steps.json`, else a lone script. No folder means no solution."""
+    if not folder.exists():
+        return ()
+    if (folder / "steps.json").exists():
+        return _listed_steps(folder)
+    scripts = [name for name in _INTERPRETERS if (folder / name).exists()]
+    if len(scripts) != 1:
+        raise refuse(folder, "solution", "must hold steps.json, or one of solve.sh and solve.py")
+    name = scripts[0]
+    return (
+        Step(tool="write", arguments={"file_path": f"/tmp/{name}", "content": _read(folder, name)}),
+        Step(tool="bash", arguments={"command": f"{_INTERPRETERS[name]} /tmp/{name}"}),
+    )
+
+
+def _listed_steps(folder: Path) -> tuple[Step, ...]:
+    faults = Faults(folder / "steps.json")
+    raw = parse_json(_read(folder, "steps.json"), faults.file)
+    for step in raw if isinstance(raw, list) else ():
+        if isinstance(step, dict) and isinstance(arguments := step.get("arguments"), dict):
+            name = step.pop("content_file", None) or arguments.pop("content_file", None)
+            if name is not None:
+                arguments["content"] = _read(folder, str(name))
+    steps: tuple[Step, ...] = ()
+    try:
+        steps = _STEPS.validate_python(raw)
+    except ValidationError as error:
+        faults.add_invalid(error)
+    for index, step in enumerate(steps):
+        if step.tool not in TOOL_NAMES:
+            faults.add(f"[{index}].tool", f"{step.tool!r} is not one of {', '.join(TOOL_NAMES)}")
+    faults.raise_if_fatal()
+    return steps
+
+
+def _read(folder: Path, name: str) -> str:
+    if "\0" in name or not real_path(folder / name).is_relative_to(real_path(folder.parent) / folder.name):
+        raise refuse(folder, "solution", f"{name!r} leaves the solution folder")
+    return read_text(folder / name)

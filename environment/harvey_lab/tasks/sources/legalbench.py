@@ -9,16 +9,14 @@ from importlib.resources import files
 from pathlib import Path
 
 from harvey_lab.errors import InputError
-from harvey_lab.tasks.documents import Documents
 from harvey_lab.tasks.faults import Fault, Faults, refuse
-from harvey_lab.tasks.model import AnswerTask, LabTask
-from harvey_lab.tasks.paths import path_problem
+from harvey_lab.tasks.files import path_problem, read_text
+from harvey_lab.tasks.model import AnswerTask, Documents, LabTask
 from harvey_lab.tasks.prompts import render
-from harvey_lab.tasks.reading import read_text
-from harvey_lab.tasks.sources.base import Source
-from harvey_lab.tasks.sources.hub_access import load_local, load_remote, local_splits
-from harvey_lab.tasks.sources.tables import Row, read_rows
+from harvey_lab.tasks.sources.hub import load_local, load_remote, local_splits
+from harvey_lab.tasks.sources.source import Source
 from harvey_lab.tasks.store import store_contents
+from harvey_lab.tasks.tables import Row, read_rows
 
 REPOSITORY = "nguha/legalbench"
 _PREFIX = "contract_nli_"

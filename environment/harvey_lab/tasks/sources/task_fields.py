@@ -1,17 +1,57 @@
-"""Turn LAB's fields, from a `task.json` or a row of the Hub data set, into a task."""
+"""Turns LAB's fields, from a `task.json` or a row of a data set, into a task and its criteria."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from pathlib import PurePosixPath
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from harvey_lab.tasks.faults import Faults
+from harvey_lab.tasks.files import name_problem, path_problem
 from harvey_lab.tasks.model import DeliverableTask, Step
-from harvey_lab.tasks.paths import name_problem, path_problem
-from harvey_lab.tasks.sources.criteria_fields import build_criteria, note_misspelt
-from harvey_lab.tasks.sources.deliverable_names import DEFAULT_DELIVERABLE, names_in_instructions
-from lab_rubric.criteria import CellCheck, Criterion, Text
+from lab_rubric.criteria import CellCheck, Criterion, Text, Weight
+
+_OWN_FIELDS = tuple(Criterion.model_fields)
+_FIELDS = (*_OWN_FIELDS, "evaluation_options")
+_WEIGHT = TypeAdapter(Weight)
+
+DEFAULT_DELIVERABLE = "response.md"
+
+_EXTENSION = r"\.(?:docx|xlsx|pptx|pdf|md|txt|csv|json|eml)"
+_NAME = re.compile(
+    rf"(?:`|\*\*|[\"“])(?P<quoted>[^`*\"“”\n]+?{_EXTENSION})(?:`|\*\*|[\"”])"
+    rf"|(?<![\w./&+-])(?P<bare>[\w./][\w./&+-]*{_EXTENSION})(?!\.?\w)",
+    re.IGNORECASE,
+)
+_LABEL = r"(?:(?:expected|required|final) )?(?:outputs?|deliverables?)(?: files?| ?\(s\))?"
+_HEADING = re.compile(
+    rf"^[ \t#*_]*{_LABEL}[ \t*_]*(?::[*_]*|\r?$)|(?<=[.!?] )[*_]*{_LABEL}[*_]*:[*_]*", re.IGNORECASE | re.MULTILINE
+)
+_BULLET = re.compile(r"\s*(?:[-*•+]\s+|\(?\w{1,2}[.)]\s+)?")
+_JOINER = re.compile(r"(?:\s*\([^()]*\))?(?:[\s,;&]|\band\b|\bor\b|\(\w\))*", re.IGNORECASE)
+_WHOLE_LINE = re.compile(rf"[A-Z0-9][\w&()-]*(?: [\w&()-]+){{1,5}}{_EXTENSION}\s*")
+_ENUMERATOR = re.compile(r"(?:\(\w{1,3}\)|\n\s*\d+[.)]|\n\s*[-*•])\s*\Z")
+_WRITING = re.compile(
+    r"\b(?:produce|prepare|write|create|deliver|deliverables?|saved?|output|submit|generate|put|place)\b"
+    # "Draft" is as often a noun: "the vendor's draft".
+    r"|(?:^|[,;:]|\b(?:and|then|please|to|must|should))\s*draft\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+_READING = re.compile(
+    r"\b(?:read|review|reviewing|using|use|see|from|against|per|on|in|with|attached|provided|template|"
+    r"analy[sz]e|compare|comparing|to|of)\b",
+    re.IGNORECASE,
+)
+_DESTINATION = re.compile(
+    r"(?:(?<!such )\bas|\bnamed|\bcalled|\btitled|\bfile ?name:?"
+    r"|\b(?:saved?|put|place|output|write (?:it|them|your|the))\b(?: \w+){0,3} (?:to|in|into))(?: the file)?\s*\Z",
+    re.IGNORECASE,
+)
+_INTRODUCTION = re.compile(r"(?:^|[:(,—–]|\band|\bfile)\s*\Z")
+_SENTENCE_END = re.compile(r"[.!?]\s+(?=[A-Z])")
+_OUTPUT_FOLDER = re.compile(r"^(?:/workspace/|\./|/)?outputs?/")
 
 
 class _Description(BaseModel):
@@ -113,3 +153,129 @@ def _agree(
         faults.add(f"{field}.check", "looks for a cell, but the criterion sees no workbook", fatal=False)
     seen = tuple(dict.fromkeys(kept))
     return criterion if seen == criterion.deliverables else criterion.model_copy(update={"deliverables": seen})
+
+
+def build_criteria(raw: object, faults: Faults) -> dict[int, Criterion]:
+    """The usable criteria, by their place in the list."""
+    if not isinstance(raw, list) or not raw:
+        faults.add("criteria", "is missing" if raw is None else "must be a list of at least one criterion")
+        return {}
+    criteria: dict[int, Criterion] = {}
+    ids: set[str] = set()
+    for index, item in enumerate(raw):
+        field = f"criteria[{index}]"
+        if not isinstance(item, dict):
+            faults.add(field, "must be an object with id, title and match_criteria")
+            continue
+        note_misspelt(item, _FIELDS, faults, f"{field}.")
+        fields = _criterion_fields(item)
+        _drop_unusable(fields, faults, field)
+        for name in ("id", "title", "match_criteria"):
+            if isinstance(fields.get(name), str) and not fields[name].strip():
+                del fields[name]
+        if isinstance(given := fields.get("id"), str):
+            if given in ids:
+                fields["id"] = f"{given}#{index + 1}"
+                faults.add(f"{field}.id", f"{given!r} is a duplicate; it is scored as {fields['id']!r}", fatal=False)
+            ids.add(fields["id"])
+        try:
+            criteria[index] = Criterion.model_validate(fields)
+        except ValidationError as error:
+            faults.add_invalid(error, field)
+            continue
+        check = criteria[index].check
+        if isinstance(check, CellCheck) and isinstance(check.equals, str) and check.tolerance:
+            problem = f"{check.equals!r} is text, to which no tolerance applies; write a number without quotation marks"
+            faults.add(f"{field}.check.equals", problem)
+    if criteria and not any(criterion.weight for criterion in criteria.values()):
+        faults.add("criteria", "every weight is 0, so the weights are ignored", fatal=False)
+        return {index: criterion.model_copy(update={"weight": 1.0}) for index, criterion in criteria.items()}
+    return criteria
+
+
+def _drop_unusable(fields: dict[str, Any], faults: Faults, field: str) -> None:
+    """Other tools use these two names otherwise, as for a weight of "high" or -5, and their tasks must still run."""
+    try:
+        _WEIGHT.validate_python(fields.get("weight", 1))
+    except ValidationError:
+        problem = f"is ignored, as {fields.pop('weight')!r} is not a number of 0 or more"
+        faults.add(f"{field}.weight", problem, fatal=False)
+    if not isinstance(fields.get("issue", ""), str):
+        faults.add(f"{field}.issue", f"is ignored, as {fields.pop('issue')!r} is not a name", fatal=False)
+
+
+def note_misspelt(given: Mapping[str, Any], known: Iterable[str], faults: Faults, prefix: str = "") -> None:
+    """Other tools add fields of their own, so only a near miss of an absent field is worth a word."""
+    unknown = given.keys() - known
+    for key in sorted(unknown):
+        if near := get_close_matches(key.lower(), [name for name in known if name not in given], n=1, cutoff=0.85):
+            faults.add(prefix + key, f"is ignored; did you mean {near[0]!r}?", fatal=False)
+
+
+def _criterion_fields(item: Mapping[str, Any]) -> dict[str, Any]:
+    # Parquet gives null for a field that only some criteria have.
+    fields = {name: item[name] for name in _OWN_FIELDS if item.get(name) is not None}
+    for name in ("id", "issue"):
+        if type(fields.get(name)) is int:
+            fields[name] = str(fields[name])
+    for name in ("deliverables", "sources"):
+        if isinstance(fields.get(name), str):
+            fields[name] = [fields[name]] if fields[name] else []
+    if "check" in fields and "title" in fields:
+        fields.setdefault("match_criteria", fields["title"])
+    options = item.get("evaluation_options")
+    if isinstance(options, dict) and options.get("include_docx_redlines") is not None:
+        fields["include_docx_redlines"] = options["include_docx_redlines"]
+    return fields
+
+
+def names_in_instructions(instructions: str) -> tuple[str, ...]:
+    """The names under an `Output:` heading, else those that the prose says to write. Unsafe ones are kept."""
+    for heading in reversed(list(_HEADING.finditer(instructions))):
+        if names := _listed(instructions[heading.end() :]):
+            return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(_in_prose(instructions)))
+
+
+def _name(match: re.Match[str]) -> str:
+    return _OUTPUT_FOLDER.sub("", (match["quoted"] or match["bare"]).strip())
+
+
+def _listed(text: str) -> list[str]:
+    """Names that open their lines, up to the first line of prose, in which any name is more likely a source's."""
+    names: list[str] = []
+    after_gap = False
+    for line in text.splitlines():
+        if not line.strip():
+            after_gap = bool(names)
+            continue
+        bullet = _BULLET.match(line)
+        start = position = bullet.end() if bullet else 0
+        on_line = []
+        while match := _NAME.match(line, position) or _NAME.match(line, position + line.startswith("**", position) * 2):
+            on_line.append(_name(match))
+            joiner = _JOINER.match(line, match.end())
+            position = joiner.end() if joiner else match.end()
+        if not on_line and _WHOLE_LINE.fullmatch(line, start) and not after_gap and not _READING.search(line):
+            on_line = [] if _WRITING.search(line) else [line[start:].strip()]
+        # "playbook.docx sets out our positions." opens with a name too, but is a sentence.
+        sentence = line[position : position + 1].isalpha() and not line[:start].strip()
+        if not on_line or (after_gap and sentence):
+            if names and line[0].isspace() and not after_gap:
+                continue
+            break
+        names += on_line
+    return names
+
+
+def _in_prose(text: str) -> list[str]:
+    """Names that a verb of writing leads to, with no word between that turns towards a source."""
+    names = []
+    for match in _NAME.finditer(text):
+        before = _SENTENCE_END.split(text[: match.start()])[-1]
+        if cues := list(_WRITING.finditer(before)):
+            since = _NAME.sub("", before[cues[-1].end() :])
+            is_object = _INTRODUCTION.search(since) and not _READING.search(since)
+            if is_object or _ENUMERATOR.search(since) or _DESTINATION.search(before):
+                names.append(_name(match))
+    return names

@@ -26,7 +26,7 @@ from harvey_lab.scoring.quote_sources import missing_sources
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.faults import refuse
 from harvey_lab.tasks.model import DeliverableTask, StoredTask
-from harvey_lab.tasks.sources.base import Source
+from harvey_lab.tasks.sources import Source
 from harvey_lab.trainers.harbor import grader_files
 from harvey_lab.trainers.harbor.grading_job import GradingJob, portable
 from lab_rubric.text import templates

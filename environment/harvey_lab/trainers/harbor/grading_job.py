@@ -7,8 +7,7 @@ from pydantic import JsonValue
 
 from harvey_lab.errors import InputError
 from harvey_lab.settings import Settings
-from harvey_lab.tasks.documents import Documents
-from harvey_lab.tasks.model import DeliverableTask, StoredTask
+from harvey_lab.tasks.model import DeliverableTask, Documents, StoredTask
 from lab_rubric.frozen import Frozen
 
 TESTS = Path("/tests")

@@ -1,4 +1,4 @@
-"""What every source of tasks offers."""
+"""Defines what every source of tasks offers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import overload
 
 from harvey_lab.errors import InputError
-from harvey_lab.tasks.documents import Documents
 from harvey_lab.tasks.faults import Fault, TaskFaultError
-from harvey_lab.tasks.model import LabTask, StoredTask
+from harvey_lab.tasks.model import Documents, LabTask, StoredTask
 from harvey_lab.tasks.store import store_task
 
 
