@@ -10,7 +10,7 @@ from figures import Bench
 
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.lab_scores import lab_fields
-from harvey_lab.records.start import Start
+from harvey_lab.records.model import Start
 from harvey_lab.tasks.sources import open_source
 from support.run_folders import criterion
 from support.task_files import write_task

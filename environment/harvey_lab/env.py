@@ -18,11 +18,10 @@ from harvey_lab.files import write_in_thread
 from harvey_lab.harness import HarveyLabHarness
 from harvey_lab.models.endpoints import NO_KEY
 from harvey_lab.records.folder import RolloutFolder, RunFolder
-from harvey_lab.records.start import Start, stored_settings
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import Start, Work
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.scoring.quote_sources import check_quote_sources
-from harvey_lab.settings import Settings, load_keys, parse_settings, refuse_unknown
+from harvey_lab.settings import Settings, load_keys, parse_settings, refuse_unknown, stored_settings
 from harvey_lab.task import HarveyLabTask
 from harvey_lab.tasks.sources import refuse_default_split
 from harvey_lab.taskset import HarveyLabTasksetConfig

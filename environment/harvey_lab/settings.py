@@ -1,8 +1,9 @@
-"""The environment arguments: one flat list, shared by `-a`, `load_environment` and Verifiers' config."""
+"""The settings: one flat list, shared by `--set`, `-a`, `load_environment` and Verifiers' config."""
 
 import difflib
 import io
 from collections.abc import Iterable, Mapping
+from enum import Enum, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -29,44 +30,64 @@ from lab_rubric.reward import RewardSettings, RewardWeights
 from lab_rubric.text import read_text
 
 
+class Moves(Enum):
+    """What a setting can move. Each has one such tag, from which fingerprints, resuming and scoring again follow."""
+
+    LIMITS = auto()
+    """How far the agent may go. The fingerprint always states these."""
+    PLAY = auto()
+    """How else a rollout is played. The fingerprint states these unless they are at their defaults."""
+    SUBJECT = auto()
+    """What is under test, which is no part of a fingerprint."""
+    READING = auto()
+    """How the deliverables are found and read."""
+    VERDICTS = auto()
+    CHECKER = auto()
+    """What the hallucination check finds."""
+    REWARD = auto()
+    """What the same verdicts and findings earn."""
+    NOTHING = auto()
+    """No score: only where and how quickly the work is done."""
+
+
 class JudgeSettings(RewardSettings):
-    panel: Annotated[list[Judge], Field(min_length=1)] = [Judge()]
+    panel: Annotated[list[Judge], Field(min_length=1), Moves.VERDICTS] = [Judge()]
     """The judges: model ids, or objects with `model`, `base_url`, `key_var` and sampling."""
-    combine: Literal["majority", "unanimous"] = "majority"
+    combine: Annotated[Literal["majority", "unanimous"], Moves.VERDICTS] = "majority"
     """How a panel's verdicts become one. A tie fails."""
-    criteria_per_call: Annotated[int, Field(ge=1)] = 1
+    criteria_per_call: Annotated[int, Field(ge=1), Moves.VERDICTS] = 1
     """Criteria in one judge call. More is cheaper, and more lenient."""
-    judge_prompt: Path | None = None
+    judge_prompt: Annotated[Path | None, Moves.VERDICTS] = None
     """A text file that replaces the judge's standing instructions for pass/fail criteria."""
-    judge_notes: Literal["v1", "v2"] = "v2"
+    judge_notes: Annotated[Literal["v1", "v2"], Moves.VERDICTS] = "v2"
     """The version of the judge's notes on how to read the files. A run keeps the one that it began with."""
-    judge_sees_instructions: bool = True
+    judge_sees_instructions: Annotated[bool, Moves.VERDICTS] = True
     """Whether the judge reads the task's instructions as well as its title."""
-    tracked_changes: Literal["show", "accept"] = "show"
+    tracked_changes: Annotated[Literal["show", "accept"], Moves.VERDICTS] = "show"
     """Whether the judge sees tracked changes, or the text with all of them accepted."""
-    exclude_criteria: Path | None = None
+    exclude_criteria: Annotated[Path | None, Moves.REWARD] = None
     """A file of criteria that are not scored: a task id and a criterion id on each line."""
-    hallucination_check: Literal["off", "report", "gate"] = "off"
+    hallucination_check: Annotated[Literal["off", "report", "gate"], Moves.REWARD] = "off"
     """`report` counts statements that the sources do not bear out; `gate` also makes the reward 0 on a material one."""
-    checker: Judge | None = None
+    checker: Annotated[Judge | None, Moves.CHECKER] = None
     """The model that checks for hallucinations, given as a judge is. By default the first judge."""
-    checker_window: Annotated[int, Field(ge=2_000)] | None = None
+    checker_window: Annotated[int | None, Field(ge=2_000), Moves.CHECKER] = None
     """The checker's context in tokens. By default its listed one, else 128,000; an overflow halves it."""
-    judge_parallelism: Annotated[int, Field(ge=1)] = 6
+    judge_parallelism: Annotated[int, Field(ge=1), Moves.NOTHING] = 6
     """Judge calls at once for one rollout."""
-    judge_concurrency: Annotated[int, Field(ge=1)] = 64
+    judge_concurrency: Annotated[int, Field(ge=1), Moves.NOTHING] = 64
     """Judge calls at once for the whole process. It backs off under 429."""
-    judge_budget: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    judge_budget: Annotated[float | None, Field(ge=0, allow_inf_nan=False), Moves.NOTHING] = None
     """Dollars after which no judge call starts. For each process, unless `judge_budget_file` is set."""
-    judge_budget_file: Path | None = None
+    judge_budget_file: Annotated[Path | None, Moves.NOTHING] = None
     """A file that holds the dollars spent, so that processes and restarts share one `judge_budget`."""
-    judge_attempts: Annotated[int, Field(ge=1)] = 12
+    judge_attempts: Annotated[int, Field(ge=1), Moves.NOTHING] = 12
     """Tries for one judge call."""
-    judge_backoff: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.25
+    judge_backoff: Annotated[float, Field(ge=0, allow_inf_nan=False), Moves.NOTHING] = 0.25
     """Seconds before the first retry. The wait doubles, up to 40 times this."""
-    judge_timeout: Annotated[float, Field(gt=0)] = 300.0
+    judge_timeout: Annotated[float, Field(gt=0), Moves.NOTHING] = 300.0
     """Seconds for one try."""
-    prices: Path | None = None
+    prices: Annotated[Path | None, Moves.NOTHING] = None
     """A JSON or TOML file of model and sandbox prices."""
 
     @field_validator("panel", mode="before")
@@ -176,48 +197,48 @@ PRESETS: dict[str, dict[str, Any]] = {
 class SandboxSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    sandbox: SandboxName = "auto"
+    sandbox: Annotated[SandboxName, Moves.NOTHING] = "auto"
     """Where the agent's tools run. `auto` takes Docker when its engine answers, else `local` (bubblewrap)."""
-    sandbox_image: str | None = None
+    sandbox_image: Annotated[str | None, Moves.NOTHING] = None
     """An image made by `harvey-lab image build`, in place of the one built on first use."""
-    bash_timeout: float = Field(default=120, gt=0, le=86_400)
+    bash_timeout: Annotated[float, Moves.LIMITS] = Field(default=120, gt=0, le=86_400)
     """Seconds that one tool call may take."""
-    max_output_chars: int = Field(default=40_000, ge=200)
+    max_output_chars: Annotated[int, Moves.LIMITS] = Field(default=40_000, ge=200)
     """Where a tool's output is cut. The cut says how to get the rest."""
 
 
 class RolloutSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
-    preset: Literal["standard", "upstream", "lab-aa", "train"] = "standard"
+    preset: Annotated[Literal["standard", "upstream", "lab-aa", "train"], Moves.NOTHING] = "standard"
     """`upstream` follows LAB's own harness, `lab-aa` Artificial Analysis's; `train` is for RL. Settings override it."""
-    max_turns: int = Field(200, ge=1)
+    max_turns: Annotated[int, Moves.LIMITS] = Field(200, ge=1)
     """Model replies in one rollout."""
-    sandbox_minutes: float | None = Field(17, ge=0)
-    """The sandbox's lifetime, not counting failed model calls and the waits after them. 0 or null lifts it."""
-    task_timeout: float | None = Field(None, gt=0)
+    sandbox_minutes: Annotated[float | None, Moves.LIMITS] = Field(17, ge=0)
+    """The sandbox's lifetime, which counts its commands, and each reply from its first event. 0 or null lifts it."""
+    task_timeout: Annotated[float | None, Moves.LIMITS] = Field(None, gt=0)
     """Seconds by the clock for the agent's part of a rollout, waits included."""
-    context: Literal["stop", "compact"] = "stop"
+    context: Annotated[Literal["stop", "compact"], Moves.PLAY] = "stop"
     """When the model's context fills, `stop` ends the rollout; `compact` has the model summarise, and goes on."""
-    context_window: int | None = Field(None, ge=1)
+    context_window: Annotated[int | None, Moves.PLAY] = Field(None, ge=1)
     """The model's context, in tokens. Unset, it is found out."""
-    reminders: bool = False
+    reminders: Annotated[bool, Moves.PLAY] = False
     """Add the turns, time and context left to a tool result, as each nears its end. `glob` then gives sizes."""
-    finish_tool: bool = False
+    finish_tool: Annotated[bool, Moves.PLAY] = False
     """Offer a seventh tool, `finish`, which checks the deliverables and ends the rollout."""
-    vision: bool = False
+    vision: Annotated[bool, Moves.PLAY] = False
     """`read` returns an image for a picture or a PDF's page. The model must take images."""
-    model_timeout: float = Field(600, gt=0)
+    model_timeout: Annotated[float, Moves.NOTHING] = Field(600, gt=0)
     """Seconds of silence after which a model call counts as failed."""
-    model_retry_waits: list[NonNegativeFloat] = [2, 5, 15, 30, 60, 120, 240]
+    model_retry_waits: Annotated[list[NonNegativeFloat], Moves.NOTHING] = [2, 5, 15, 30, 60, 120, 240]
     """Seconds before each new try of a model call that failed with 408, 429 or 5xx."""
-    skill: Path | None = None
+    skill: Annotated[Path | None, Moves.SUBJECT] = None
     """The Markdown file or SKILL.md folder under test. It is an answer task's system prompt, and ends an agent's."""
-    max_deliverable_chars: int = Field(600_000, ge=1)
+    max_deliverable_chars: Annotated[int, Moves.READING] = Field(600_000, ge=1)
     """A deliverable with more text than this fails its criteria."""
-    file_names: Literal["exact", "best_effort"] = "exact"
+    file_names: Annotated[Literal["exact", "best_effort"], Moves.READING] = "exact"
     """`best_effort` lets a file with a similar name take the place of a missing deliverable."""
-    audit_quotes: bool = True
+    audit_quotes: Annotated[bool, Moves.NOTHING] = True
     """Look for the deliverables' quotations in the task's documents. The reward does not depend on it."""
 
 
@@ -235,6 +256,16 @@ class Settings(JudgeSettings, SandboxSettings, RolloutSettings):
         return min(filter(None, [(self.sandbox_minutes or 0) * 60, self.task_timeout]), default=None)
 
 
+def moving(*tags: Moves) -> list[str]:
+    """List the settings that have one of these tags."""
+    return [name for name, tag in _TAGS.items() if tag in tags]
+
+
+_TAGS = dict.fromkeys(RewardSettings.model_fields, Moves.REWARD) | {
+    name: tag for name, field in Settings.model_fields.items() for tag in field.metadata if isinstance(tag, Moves)
+}
+
+
 def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
     names = list(known)
     for name in given:
@@ -248,6 +279,12 @@ def parse_settings(arguments: Mapping[str, Any]) -> Settings:
         return Settings.model_validate(dict(arguments))
     except ValidationError as error:
         raise InputError("\n".join(faults_in(error))) from None
+
+
+def stored_settings(settings: Settings) -> dict[str, JsonValue]:
+    """Give the settings as they are saved, with paths that hold from any working directory."""
+    paths = {name: value.expanduser().absolute() for name, value in settings if isinstance(value, Path)}
+    return settings.model_copy(update=paths).model_dump(mode="json", include=set(Settings.model_fields))
 
 
 def load_keys() -> None:

@@ -13,8 +13,8 @@ from harvey_lab.errors import SandboxLostError
 from harvey_lab.harness import HarveyLabHarnessConfig
 from harvey_lab.records.folder import RolloutFolder
 from harvey_lab.records.journal import Journal
+from harvey_lab.records.model import Work
 from harvey_lab.records.trace_fields import score_fields
-from harvey_lab.records.work import Work
 from harvey_lab.rollout.live import LiveRollout
 from harvey_lab.scoring.score import try_scoring
 from harvey_lab.settings import Settings, load_keys

@@ -5,8 +5,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.records.model import Cost, Fingerprint, Manifest, RolloutRecord
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import Cost, Fingerprint, Manifest, RolloutRecord, Work
 from lab_rubric.deliverables import Deliverable
 from lab_rubric.results import CriterionResult, Vote
 

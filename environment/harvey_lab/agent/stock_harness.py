@@ -17,7 +17,7 @@ from harvey_lab.agent.baselines import BASELINES
 from harvey_lab.errors import InputError, LabError
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.fingerprint import stock_harness_part
-from harvey_lab.records.work import Handover, Work
+from harvey_lab.records.model import Parsed, Work
 from harvey_lab.rollout.live import LiveRollout
 from harvey_lab.rollout.prompt import opening
 from harvey_lab.sandboxes.choice import get_launcher
@@ -143,7 +143,7 @@ async def finish(rollout: LiveRollout, trace: Trace, runtime: vf.Runtime) -> Wor
     for message in trace.assistant_messages:
         for tool_call in message.tool_calls or ():
             rollout.count(tool_call.name, None)
-    handed = Handover()
+    handed = Parsed()
     if not isinstance(stored.task, AnswerTask):
         request = collect_request(stored.task, settings)
         output = rollout.folder.output if rollout.folder else None

@@ -5,9 +5,7 @@ from typing import Any
 
 from harvey_lab.models.endpoints import NO_KEY
 from harvey_lab.records.lab_scores import lab_fields
-from harvey_lab.records.model import RolloutRecord
-from harvey_lab.records.start import Start
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import RolloutRecord, Start, Work
 
 VERIFIERS_CONFIG = "configs/resolved/eval.json"
 """Where `vf-eval` saves its config in a folder, and `vf-replay` looks for it."""

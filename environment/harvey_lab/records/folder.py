@@ -10,11 +10,9 @@ from filelock import FileLock, Timeout
 
 from harvey_lab.errors import InputError
 from harvey_lab.files import write_atomic
-from harvey_lab.records.model import Manifest, RolloutRecord
+from harvey_lab.records.model import Manifest, RolloutRecord, Start, Stop
 from harvey_lab.records.rollout_folder import RolloutFolder as RolloutFolder
 from harvey_lab.records.rollout_folder import is_written, load
-from harvey_lab.records.start import Start
-from harvey_lab.records.stop import Stop
 from harvey_lab.records.training import Found, find_rollouts
 from harvey_lab.records.training_manifest import describe_found
 

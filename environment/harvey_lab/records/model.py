@@ -1,11 +1,13 @@
-"""What a run folder stores: its manifest, and one record for each rollout."""
+"""What a run folder stores: its manifest, and each rollout's start, work and record."""
 
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import JsonValue, ValidationInfo, field_validator
+from pydantic import AwareDatetime, Field, JsonValue, ValidationInfo, field_validator
 
 from harvey_lab.records.versions import declared
+from lab_rubric.deliverables import Deliverable
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import CriterionResult, Flag, Spend
 
@@ -84,6 +86,60 @@ class Coverage(Frozen):
 
     documents_read: int = 0
     total_documents: int = 0
+
+
+class Start(Frozen):
+    """`start.json`: what one rollout set out to do. In a `save_dir` it stands in for the manifest."""
+
+    task: str
+    at: AwareDatetime = Field(default_factory=partial(datetime.now, UTC))
+    digest: str = ""
+    """The task's content hash."""
+    source: str = ""
+    split: str | None = None
+    model: str = ""
+    base_url: str | None = None
+    sampling: dict[str, JsonValue] = {}
+    settings: dict[str, JsonValue] = {}
+    group: str | None = None
+    """Names the rollouts that a trainer compares with each other, where it says which they are."""
+
+
+class Parsed(Frozen):
+    """The deliverables, as parsed in a sandbox."""
+
+    deliverables: tuple[Deliverable, ...] = ()
+    misplaced: tuple[str, ...] = ()
+    """Files that nearly have a deliverable's name or folder."""
+    quotes_found: int | None = None
+    """Quotations found word for word in the task's documents. None when they were not looked for."""
+    unverified_quotes: tuple[str, ...] = ()
+    copied_share: float | None = None
+    """How much of the deliverables' text is the documents' own. None when they could not be compared."""
+    parser: dict[str, JsonValue] = {}
+    """The fingerprint's `parser` part."""
+
+
+class Work(Parsed):
+    """`work.json`: what a rollout leaves for scoring, which then needs neither sandbox nor model."""
+
+    reply: str | None = None
+    """The answer to an answer task."""
+    stop_reason: str | None = None
+    served_model: str | None = None
+    tool_calls: dict[str, int] = {}
+    turns: int = 0
+    compactions: int = 0
+    calls_as_text: bool = False
+    """Whether the model made no call, and its reply spelt one out."""
+    sandbox_seconds: float = 0.0
+    """Of the attempt that did this work; `cost` covers failed attempts too."""
+    coverage: Coverage = Coverage()
+    cost: Cost = Cost()
+    origin: str | None = None
+    """For work from another agent's results tree: a digest of its place there and its files."""
+    agent: dict[str, JsonValue] = {}
+    """The fingerprint's `agent` part."""
 
 
 class RolloutRecord(Frozen):
@@ -201,3 +257,15 @@ class Manifest(Frozen):
 
     def rollouts_of(self, task_id: str) -> int:
         return self.rollouts_by_task.get(task_id, self.rollouts)
+
+
+StopKind = Literal[
+    "max_cost", "unknown_price", "judge_budget", "model_refused", "judge_refused", "interrupted", "disk", "error"
+]
+
+
+class Stop(Frozen):
+    """`stop.json`: why a run ended before its work was done."""
+
+    kind: StopKind
+    message: str

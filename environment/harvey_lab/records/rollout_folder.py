@@ -11,10 +11,8 @@ from pydantic_core import from_json
 
 from harvey_lab.errors import InputError
 from harvey_lab.files import write_atomic
-from harvey_lab.records.model import FORMAT_VERSION, RolloutRecord
-from harvey_lab.records.start import Start
+from harvey_lab.records.model import FORMAT_VERSION, RolloutRecord, Start, Work
 from harvey_lab.records.transcript import Message, transcript_of
-from harvey_lab.records.work import Work
 from lab_rubric.errors import faults_in
 
 M = TypeVar("M", bound=BaseModel)

@@ -16,10 +16,8 @@ from pydantic_core import from_json
 from harvey_lab.errors import InputError
 from harvey_lab.records.episodes import last_trace, record_of, start_of
 from harvey_lab.records.ledger import read_ledger
-from harvey_lab.records.model import RolloutRecord
+from harvey_lab.records.model import RolloutRecord, Start, Work
 from harvey_lab.records.rollout_folder import RolloutFolder
-from harvey_lab.records.start import Start
-from harvey_lab.records.work import Work
 
 _ROLLOUT_FILES = {"start.json", "spend.jsonl", "work.json", "episode.json.gz", "scores.json", "unscored.json"}
 

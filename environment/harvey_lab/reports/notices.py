@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from harvey_lab.records.fingerprint import version_changes
-from harvey_lab.records.model import LIMIT_STOPS, Manifest
-from harvey_lab.records.stop import Stop
+from harvey_lab.records.model import LIMIT_STOPS, Manifest, Stop
 from harvey_lab.reports import gaming
 from harvey_lab.reports.differences import fingerprint_differences, plain_departure
 from harvey_lab.reports.estimates import Estimate

@@ -4,8 +4,7 @@ import json
 import math
 from typing import NamedTuple
 
-from harvey_lab.records.model import Manifest
-from harvey_lab.records.stop import StopKind
+from harvey_lab.records.model import Manifest, StopKind
 
 FINISHED = "agent_completed"
 NEW_RUN = "Give the run a new `-o`, as a run's settings cannot change."

@@ -6,8 +6,7 @@ from datetime import datetime
 
 from pydantic import JsonValue
 
-from harvey_lab.records.model import Fingerprint, Manifest, SkillId
-from harvey_lab.records.stop import Stop
+from harvey_lab.records.model import Fingerprint, Manifest, SkillId, Stop
 from harvey_lab.reports import notices
 from harvey_lab.reports.costs import Bill, Spread, add_up, spread
 from harvey_lab.reports.estimates import mean

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from math import ceil, isclose
 
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.records.start import Start
+from harvey_lab.records.model import Start
 from harvey_lab.reports.estimates import known_mean
 from harvey_lab.reports.outcomes import Outcome, grouped
 from harvey_lab.reports.wording import counted, percent

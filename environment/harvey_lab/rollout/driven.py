@@ -13,9 +13,7 @@ from harvey_lab.models.messages import Message
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.records.journal import Journal
-from harvey_lab.records.model import RolloutRecord
-from harvey_lab.records.start import Start, stored_settings
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import RolloutRecord, Start, Work
 from harvey_lab.rollout.chat_form import as_dict, read_reply, tool_call
 from harvey_lab.rollout.clock import Stopwatch
 from harvey_lab.rollout.live import LiveRollout
@@ -23,7 +21,7 @@ from harvey_lab.rollout.trace_form import assistant_message, driven_episode
 from harvey_lab.sandboxes.client import ToolResult
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.scoring.score import error_record, try_scoring
-from harvey_lab.settings import Settings
+from harvey_lab.settings import Settings, stored_settings
 from harvey_lab.tasks.model import AnswerTask
 from harvey_lab.tasks.sources import open_source, open_task
 

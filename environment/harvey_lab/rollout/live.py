@@ -15,8 +15,7 @@ from harvey_lab.models.prices import Prices
 from harvey_lab.records.fingerprint import agent_part, answer_part
 from harvey_lab.records.folder import RolloutFolder
 from harvey_lab.records.ledger import Ledger
-from harvey_lab.records.model import Coverage
-from harvey_lab.records.work import Handover, Work
+from harvey_lab.records.model import Coverage, Parsed, Work
 from harvey_lab.rollout.clock import Clock
 from harvey_lab.rollout.finishing import FinishGate
 from harvey_lab.rollout.prompt import opening
@@ -197,7 +196,7 @@ class LiveRollout:
 
     async def collect(self, reply: str | None = None) -> Work:
         """Collect the deliverables and free the sandbox. `reply` is the answer to an answer task."""
-        handed = Handover()
+        handed = Parsed()
         if not isinstance(self.stored.task, AnswerTask):
             # It is kept, so that a caller who was cancelled after the sandbox had gone can ask again.
             if self._collection is None:
@@ -209,7 +208,7 @@ class LiveRollout:
             handed = await handover(self._collection, self.stored, self.settings)
         return self.work(handed, reply, agent_fingerprint(self.settings, self._facts))
 
-    def work(self, handed: Handover, reply: str | None, agent: dict[str, JsonValue]) -> Work:
+    def work(self, handed: Parsed, reply: str | None, agent: dict[str, JsonValue]) -> Work:
         return Work(
             **dict(handed),
             reply=reply if isinstance(self.stored.task, AnswerTask) else None,

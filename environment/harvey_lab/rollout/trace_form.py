@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from harvey_lab.models.messages import Message
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import Work
 from harvey_lab.rollout.live import LiveRollout
 
 

@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from harvey_lab.errors import InputError
 from harvey_lab.files import write_in_thread
 from harvey_lab.records.folder import RunFolder
+from harvey_lab.records.model import Stop
 from harvey_lab.records.rollout_folder import is_written
-from harvey_lab.records.stop import Stop
 from harvey_lab.reports import Summary, publish
 from harvey_lab.runs.run_log import run_log
 from harvey_lab.runs.schedule import Schedule

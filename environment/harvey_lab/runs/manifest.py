@@ -20,10 +20,9 @@ from harvey_lab.records.fingerprint import (
 )
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Fingerprint, Manifest, SkillId, has_answers
-from harvey_lab.records.start import stored_settings
 from harvey_lab.records.versions import KEPT, VERSION_KEYS
 from harvey_lab.scoring.answers import load_skill
-from harvey_lab.settings import PRESETS, Settings, parse_settings
+from harvey_lab.settings import PRESETS, Settings, parse_settings, stored_settings
 from harvey_lab.tasks.sources import Source
 from harvey_lab.tasks.store import find_task, without_weights
 

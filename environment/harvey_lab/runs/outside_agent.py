@@ -14,8 +14,7 @@ from pydantic import JsonValue
 from harvey_lab.errors import LabError
 from harvey_lab.files import copy_regular_files, write_atomic, write_in_thread
 from harvey_lab.records.folder import RolloutFolder
-from harvey_lab.records.model import Cost
-from harvey_lab.records.work import Handover, Work
+from harvey_lab.records.model import Cost, Parsed, Work
 from harvey_lab.runs.schedule import Runner
 from harvey_lab.scoring.answers import build_prompt, needs_model
 from harvey_lab.scoring.collect import collect_from, document_texts
@@ -45,7 +44,7 @@ def command_runner(command: str, settings: Settings, agent: dict[str, JsonValue]
                     status = await _run(command, places, settings.task_timeout, out, errors)
             reply = printed.read_text("utf-8", errors="replace").strip() if is_answer else None
             await write_in_thread(lambda: copy_regular_files(workspace / "output", folder.output))
-            handed = Handover() if is_answer else await collect_from(workspace / "output", stored, settings)
+            handed = Parsed() if is_answer else await collect_from(workspace / "output", stored, settings)
         if status and not reply and all(file.status == "missing" for file in handed.deliverables):
             # A crash with nothing to show is more often a quota or a typo than the agent's work, so it is not a zero.
             raise LabError(f"The agent's command exited with status {status} and handed in nothing. See {log}.")

@@ -23,7 +23,6 @@ from harvey_lab.records.fingerprint import (
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.records.model import Manifest, has_answers
 from harvey_lab.records.rollout_folder import is_written
-from harvey_lab.records.start import stored_settings
 from harvey_lab.records.versions import VERSION_KEYS
 from harvey_lab.runs.ending import RunOutcome, ending
 from harvey_lab.runs.manifest import (
@@ -40,7 +39,7 @@ from harvey_lab.runs.prompt_copies import say_if_prompt_edited
 from harvey_lab.runs.schedule import Pace, Schedule, Watcher
 from harvey_lab.scoring.collect import collect_from
 from harvey_lab.scoring.preflight import check_ready
-from harvey_lab.settings import PRESETS, Settings
+from harvey_lab.settings import PRESETS, Settings, stored_settings
 from harvey_lab.tasks.model import StoredTask
 from harvey_lab.tasks.sources import Source, resolve_in_run
 

@@ -14,9 +14,7 @@ from harvey_lab.files import write_in_thread
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.records.journal import Journal
 from harvey_lab.records.ledger import read_ledger
-from harvey_lab.records.model import RolloutRecord
-from harvey_lab.records.stop import Stop, StopKind
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import RolloutRecord, Stop, StopKind, Work
 from harvey_lab.runs.meter import Key, Meter
 from harvey_lab.runs.prompt_copies import keep_judge_prompt
 from harvey_lab.runs.traces import TraceFile

@@ -11,9 +11,8 @@ from harvey_lab.errors import InputError
 from harvey_lab.files import copy_regular_files, file_hash, regular_files, write_atomic, write_in_thread
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.records.lab_scores import first_scores, score_files
-from harvey_lab.records.model import Cost
+from harvey_lab.records.model import Cost, Work
 from harvey_lab.records.results_tree import Result, find_results
-from harvey_lab.records.work import Work
 from harvey_lab.runs.ending import RunOutcome, ending
 from harvey_lab.runs.manifest import as_begun, describe_run, file_name, refuse, start_or_resume
 from harvey_lab.runs.outside_agent import UNKNOWN_SPEND

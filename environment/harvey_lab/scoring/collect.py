@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harvey_lab.errors import InputError, LabError
 from harvey_lab.records.fingerprint import parser_part
-from harvey_lab.records.work import Handover
+from harvey_lab.records.model import Parsed
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import Collection, CollectRequest, collect_folder
 from harvey_lab.sandboxes.text_cache import source_texts
@@ -36,11 +36,9 @@ async def document_texts(stored: StoredTask, settings: Settings) -> Mapping[str,
     return await source_texts(await get_launcher(settings), stored.documents, settings)
 
 
-async def handover(collection: Collection, stored: StoredTask, settings: Settings) -> Handover:
+async def handover(collection: Collection, stored: StoredTask, settings: Settings) -> Parsed:
     files = [file for file in collection.deliverables if file.status == "ok"]
-    handed = Handover(
-        deliverables=collection.deliverables, misplaced=collection.misplaced, parser=parser_part(settings)
-    )
+    handed = Parsed(deliverables=collection.deliverables, misplaced=collection.misplaced, parser=parser_part(settings))
     try:
         sources = (await document_texts(stored, settings) if files else {}).values()
     except LabError as error:
@@ -57,7 +55,7 @@ async def handover(collection: Collection, stored: StoredTask, settings: Setting
     return handed.model_copy(update=found)
 
 
-async def collect_from(folder: Path, stored: StoredTask, settings: Settings) -> Handover:
+async def collect_from(folder: Path, stored: StoredTask, settings: Settings) -> Parsed:
     """Parse a folder of deliverables that came from elsewhere, in a fresh sandbox."""
     if not isinstance(stored.task, DeliverableTask):
         raise InputError(f"{stored.task.id} is an answer task: it has a reply to score, not a folder.")

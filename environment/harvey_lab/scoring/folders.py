@@ -7,8 +7,7 @@ from typing import Any
 
 from harvey_lab.errors import InputError
 from harvey_lab.records.journal import Journal
-from harvey_lab.records.model import RolloutRecord
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import RolloutRecord, Work
 from harvey_lab.scoring.collect import collect_from
 from harvey_lab.scoring.score import score_work
 from harvey_lab.settings import load_keys, parse_settings

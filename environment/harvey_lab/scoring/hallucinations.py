@@ -3,8 +3,7 @@
 from collections import OrderedDict
 
 from harvey_lab.records.journal import Journal
-from harvey_lab.records.model import RolloutRecord
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import RolloutRecord, Work
 from harvey_lab.scoring.checker.check import Findings, check_work
 from harvey_lab.scoring.collect import document_texts
 from harvey_lab.settings import Settings

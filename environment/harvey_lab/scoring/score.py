@@ -7,8 +7,7 @@ from harvey_lab.errors import LabError
 from harvey_lab.records.fingerprint import judge_part, parser_part
 from harvey_lab.records.journal import Journal
 from harvey_lab.records.lab_scores import lab_fields
-from harvey_lab.records.model import LIMIT_STOPS, Cost, Fingerprint, RolloutRecord
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import LIMIT_STOPS, Cost, Fingerprint, RolloutRecord, Work
 from harvey_lab.scoring.answers import grade_answer
 from harvey_lab.scoring.answers.prompting import all_documents
 from harvey_lab.scoring.collect import document_texts

@@ -3,8 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from harvey_lab.records.model import Cost
-from harvey_lab.records.stop import Stop
+from harvey_lab.records.model import Cost, Stop
 from harvey_lab.reports import publish
 from lab_rubric.results import Spend
 from support.browser import PHONE

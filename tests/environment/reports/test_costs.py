@@ -6,8 +6,7 @@ import pytest
 from harvey_lab.models.prices import Prices, Spend
 from harvey_lab.records.journal import Journal
 from harvey_lab.records.ledger import Ledger
-from harvey_lab.records.model import Cost, SandboxSpend
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import Cost, SandboxSpend, Work
 from support.run_folders import add_rollout, add_unscored, start_run
 
 

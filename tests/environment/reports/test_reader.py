@@ -4,7 +4,7 @@ import docx
 import pytest
 from playwright.sync_api import expect
 
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import Work
 from harvey_lab.reports import publish
 from lab_rubric.deliverables import Deliverable
 from parse_doc import markup, parse

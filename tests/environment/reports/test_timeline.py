@@ -4,8 +4,7 @@ from datetime import timedelta
 import pytest
 
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.records.model import Cost, RolloutRecord
-from harvey_lab.records.start import Start
+from harvey_lab.records.model import Cost, RolloutRecord, Start
 from harvey_lab.reports import publish
 from harvey_lab.reports.leaderboard import build_leaderboard
 from lab_rubric.results import Spend

@@ -12,8 +12,7 @@ from harvey_lab import open_rollout
 from harvey_lab.env import HarveyLabEnv, env_config
 from harvey_lab.errors import InputError
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.records.model import RolloutRecord
-from harvey_lab.records.start import Start
+from harvey_lab.records.model import RolloutRecord, Start
 from harvey_lab.settings import Settings
 from harvey_lab.verifiers_internals import episode_json
 from support.command_line import episodes, harvey_lab, records

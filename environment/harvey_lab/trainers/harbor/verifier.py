@@ -11,7 +11,7 @@ from harvey_lab.errors import LabError
 from harvey_lab.files import write_atomic
 from harvey_lab.records.folder import RolloutFolder
 from harvey_lab.records.journal import Journal
-from harvey_lab.records.work import Work
+from harvey_lab.records.model import Work
 from harvey_lab.sandboxes.choice import use_launcher
 from harvey_lab.scoring.collect import collect_from
 from harvey_lab.scoring.score import try_scoring
