@@ -25,8 +25,8 @@ Tasks = Annotated[
     _option(
         "--tasks",
         metavar="SOURCE",
-        help="hub (the default), upstream[@REF], samples, samples/answers, legalbench, or a path: task folders, "
-        "a copy of a Hub data set, or answer tasks in JSONL, JSON, CSV or TSV.",
+        help="hub[@REF] (the default), upstream[@REF], samples, samples/diligence, samples/answers, legalbench, or a "
+        "path: task folders, a copy of a Hub data set, or answer tasks in JSONL, JSON, CSV or TSV.",
     ),
 ]
 Split = Annotated[

@@ -72,6 +72,10 @@ class DeliverableTask(_Task):
     solution: tuple[Step, ...] = ()
 
     @property
+    def groups(self) -> dict[str, str]:
+        return super().groups | ({"work_type": self.work_type} if self.work_type else {})
+
+    @property
     def rubric(self) -> Rubric:
         return Rubric(
             title=self.title, instructions=self.instructions, deliverables=self.deliverables, criteria=self.criteria

@@ -11,6 +11,7 @@ from harvey_lab.tasks.sources import hub, legalbench
 from harvey_lab.tasks.sources.answer_sets import AnswerSetSource, data_files
 from harvey_lab.tasks.sources.folders import FolderSource, find_layout
 from harvey_lab.tasks.sources.hub import local_splits
+from harvey_lab.tasks.sources.sample_room import SampleRoomSource
 from harvey_lab.tasks.sources.source import Source
 from harvey_lab.tasks.sources.upstream import UpstreamSource
 from harvey_lab.tasks.store import find_task, without_weights
@@ -18,7 +19,7 @@ from harvey_lab.tasks.store import find_task, without_weights
 __all__ = ["Source", "open_source", "open_task", "refuse_default_split", "resolve", "resolve_in_run"]
 
 _SAMPLES = Path(__file__).resolve().parents[2] / "samples"
-_CHOICES = "--tasks takes hub, upstream, samples, samples/answers, legalbench, or a path."
+_CHOICES = "--tasks takes hub, upstream, samples, samples/diligence, samples/answers, legalbench, or a path."
 
 
 def open_source(spec: str, split: str | None = None) -> Source:
@@ -107,6 +108,8 @@ def _open_path(path: Path, split: str | None) -> Source:
 
 
 def _open_samples(spec: str) -> Source:
+    if spec == SampleRoomSource.spec:
+        return SampleRoomSource()
     sets = {f"samples/{file.stem}": [file] for file in data_files(_SAMPLES / "answers")}
     sets["samples/answers"] = data_files(_SAMPLES / "answers")
     source: Source
@@ -117,6 +120,7 @@ def _open_samples(spec: str) -> Source:
         source = AnswerSetSource(_SAMPLES / "answers", sets[spec])
         source.task_set = f"the bundled {spec} (model-written, not reviewed by a lawyer)"
     else:
-        raise InputError(f"{spec} is neither a path nor a bundled set. Those are: samples, {', '.join(sorted(sets))}.")
+        names = ", ".join(sorted(["samples", SampleRoomSource.spec, *sets]))
+        raise InputError(f"{spec} is neither a path nor a bundled set. Those are: {names}.")
     source.spec = source.data_set = spec
     return source

@@ -211,9 +211,13 @@ def load_solution(folder: Path) -> tuple[Step, ...]:
     scripts = [name for name in _INTERPRETERS if (folder / name).exists()]
     if len(scripts) != 1:
         raise refuse(folder, "solution", "must hold steps.json, or one of solve.sh and solve.py")
-    name = scripts[0]
+    return script_steps(scripts[0], _read(folder, scripts[0]))
+
+
+def script_steps(name: str, script: str) -> tuple[Step, ...]:
+    """Give the tool calls that save and run `solve.sh` or `solve.py`."""
     return (
-        Step(tool="write", arguments={"file_path": f"/tmp/{name}", "content": _read(folder, name)}),
+        Step(tool="write", arguments={"file_path": f"/tmp/{name}", "content": script}),
         Step(tool="bash", arguments={"command": f"{_INTERPRETERS[name]} /tmp/{name}"}),
     )
 
