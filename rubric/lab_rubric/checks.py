@@ -14,6 +14,7 @@ from lab_rubric.matching import comparable
 from lab_rubric.quotes import audit_quotes
 
 REGEX_SECONDS = 10.0
+_STRAIGHT_MARKS = str.maketrans("‘’“”", "''\"\"")
 
 Outcome = tuple[bool, str]
 """Whether the check passed, and why."""
@@ -63,7 +64,7 @@ class Checks:
             # The task is at fault, and a fail would blame the model.
             raise RubricError(f"A quote check needs the text of {check.source or 'a source'}, and the task has none.")
         sources = (self._sources[name] for name in names)
-        audit = audit_quotes((file.text for file in files), sources, closing_punctuation=False)
+        audit = audit_quotes((file.text for file in files), sources)
         where = check.source or "the sources"
         total = len(audit.found) + len(audit.unverified)
         if audit.unverified:
@@ -79,13 +80,15 @@ def _names(files: Sequence[Deliverable]) -> str:
 
 def _regex(check: RegexCheck, files: Sequence[Deliverable]) -> Outcome:
     for file in files:
-        try:
-            match = regex.search(check.pattern, file.text, timeout=REGEX_SECONDS, concurrent=True)
-        except TimeoutError:
-            return False, f"The search of {file.name} for /{check.pattern}/ found nothing in {REGEX_SECONDS:g} seconds."
-        if match:
-            return True, f"{file.name} matches /{check.pattern}/ at “{match[0][:200]}”."
-    return False, f"Nothing in {_names(files)} matches /{check.pattern}/."
+        # A word processor curls the quotation marks that a pattern's author typed straight.
+        for text in dict.fromkeys([file.text, file.text.translate(_STRAIGHT_MARKS)]):
+            try:
+                match = regex.search(check.pattern, text, timeout=REGEX_SECONDS, concurrent=True)
+            except TimeoutError:
+                return False, f"The search of {file.name} for the wording was given up after {REGEX_SECONDS:g} seconds."
+            if match:
+                return True, f"{file.name} has the wording that is looked for: “{match[0][:200]}”."
+    return False, f"The wording that is looked for is not in {_names(files)}."
 
 
 def _cell(check: CellCheck, files: Sequence[Deliverable]) -> Outcome:

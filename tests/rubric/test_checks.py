@@ -63,6 +63,10 @@ async def test_a_regex_can_demand_a_real_tracked_change(text, expected):
     assert await passes({"kind": "regex", "pattern": r"\{\+\+60\+\+\}"}, memo(text)) is expected
 
 
+async def test_a_pattern_typed_with_straight_marks_finds_curly_ones():
+    assert await passes({"kind": "regex", "pattern": 'Seller\'s "Term"'}, memo("The Seller’s “Term” ends."))
+
+
 async def test_text_that_makes_a_regex_run_away_fails(monkeypatch):
     monkeypatch.setattr(checks, "REGEX_SECONDS", 0.05)
     assert not await passes({"kind": "regex", "pattern": r"^(a|aa)+$"}, memo("a" * 80 + "!"))
@@ -95,7 +99,7 @@ async def test_a_cell_check_compares_like_with_like(fields, expected):
         ("It says “Tenant shall pay within 30 days”.", "lease.docx", True),
         ("It says “Tenant shall pay within 30 days”.", "mail.eml", False),
         ("“We never agreed” and “pay within 60 days”", None, False),
-        ("It says “Tenant shall pay.”", None, False),
+        ("It says “Tenant shall pay.”", None, True),
         ("It quotes nothing.", None, False),
     ],
 )

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from harvey_lab.records.journal import Journal
-from harvey_lab.scoring.checker.check import check_work
+from harvey_lab.scoring.hallucinations import check_work
 from harvey_lab.scoring.judge import process_state
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import BudgetSpentError, JudgeError
@@ -59,6 +59,7 @@ async def test_with_no_proved_flag_there_is_no_second_call(judge):
     [
         ({"quote": "The rent is **$9,900**  a month"}, True),
         ({"source_quote": "The Tenant's notice must be given"}, True),
+        ({"quote": "the RENT is $9,900 a month.", "source_quote": "the tenant shall pay $9,500,"}, True),
         ({"source": "Lease"}, True),
         ({"source": "assignment", "source_quote": "Write to the client."}, True),
         ({"source": "assignment", "source_quote": "Review the lease"}, True),
@@ -166,7 +167,8 @@ async def test_the_right_passage_is_found_among_four_thousand_documents(judge):
     text = f"{prose(20)}\n\nKestrel Wharf is let at $72,750."
     found = await check(judge, [wrong], text, sources, checker_window=16_000)
     assert [(each.source, each.verdict) for each in found.flags] == [("room/2718.txt", "material")]
-    assert all(sources["room/2718.txt"] in each.text and len(each.text) < 56_000 for each in judge.requests)
+    about_it = [each for each in judge.requests if "Kestrel" in each.files["memo.docx"]]
+    assert [sources["room/2718.txt"] in each.text and len(each.text) < 56_000 for each in about_it] == [True, True]
 
 
 @pytest.mark.parametrize("overflow", [OVERFLOW, Reply("Request too large.", 413)])
@@ -175,6 +177,14 @@ async def test_an_overflow_is_recovered_from_by_sending_less(judge, overflow):
     text = f"{prose(60, 1)}\n\nThe rent is $9,900 a month."
     found = await check(judge, when_shown(WRONG_RENT), text, sources, fault=lambda r: len(r.text) > 20_000 and overflow)
     assert found.count("material") == 1 and len(judge.requests[0].text) > 80_000
+
+
+@pytest.mark.parametrize(("window", "least", "most"), [(None, 1, 1), (16_000, 0.1, 0.35)])
+async def test_the_findings_give_the_share_of_the_sources_that_was_shown(judge, window, least, most):
+    sources = SOURCES | {"rules.docx": prose(300)}
+    found = await check(judge, [], f"{MEMO} {prose(1, 1)}", sources, checker_window=window)
+    assert least <= found.source_share <= most
+    assert found.source_share * len("".join(sources.values())) == pytest.approx(len(judge.requests[0].text), abs=6_000)
 
 
 async def test_many_flags_are_decided_in_as_many_calls_as_fit(judge):

@@ -2,7 +2,10 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from lab_rubric.checks import Checks
+from lab_rubric.criteria import QuoteCheck
 from lab_rubric.quotes import audit_quotes, find_quotes, verify_quote
+from support.rubrics import memo
 
 SOURCE = "The Supplier shall, within 30 days,\n  indemnify the Buyer’s Affiliates against all Losses."
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -31,9 +34,8 @@ def test_only_white_space_may_differ(quote, expected):
 
 
 @pytest.mark.parametrize(("length", "expected"), [(9, False), (10, True), (600, True), (601, False)])
-def test_a_quote_is_10_to_600_characters_long(length, expected):
+def test_an_answers_quote_is_10_to_600_characters_long(length, expected):
     assert verify_quote(f"  {'x' * length}  ", "x" * 700) is expected
-    assert bool(audit_quotes([f"“{'x' * length}”"], ["x" * 700]).found) is expected
 
 
 @seeded
@@ -54,13 +56,59 @@ def test_any_edit_of_one_character_is_rejected(passage, data):
 
 
 @seeded
-@given(st.lists(words, min_size=1, max_size=4), st.lists(words, max_size=4), spaces)
-def test_the_audits_fast_search_agrees_with_the_plain_rule(passages, inventions, space):
-    sources = [space.join(passage) for passage in passages]
-    quotes = [" ".join(quote) for quote in [*(p[:4] for p in passages), *(p[1:] for p in passages), *inventions]]
-    audit = audit_quotes([f"“{quote}”" for quote in quotes], sources, closing_punctuation=False)
-    assert set(audit.found) == {quote for quote in quotes if any(verify_quote(quote, s) for s in sources)}
-    assert set(audit.found + audit.unverified) == {quote for quote in quotes if len(quote) >= 10}
+@given(st.lists(words, min_size=1, max_size=4), spaces)
+def test_the_audits_fast_search_misses_no_passage_and_passes_no_altered_one(passages, space):
+    true = {" ".join(passage[:4]) for passage in passages}
+    altered = {f"{quote} not" for quote in true}
+    audit = audit_quotes([f"“{quote}”" for quote in true | altered], [space.join(each) for each in passages])
+    assert (set(audit.found), set(audit.unverified)) == (true, altered)
+
+
+LONG = " ".join(f"The Tenant shall keep part {number} in repair." for number in range(20))
+DEED = (
+    '4.1 "Change of Control" means a sale of most of the Buyer\'s shares.\n\n'
+    f"4.2 The Tenant shall pay $500,000 within 130 days.\n\n{LONG}\n\n> We never agreed\n> to any of that."
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "found", "unverified"),
+    [
+        (f"“{LONG}”", 1, 0),
+        (f"> {LONG}", 1, 0),
+        (f"> {LONG} And the roof.", 0, 1),
+        ("> “Change of Control” means a sale of most of the Buyer’s shares.", 1, 0),
+        ("“‘Change of Control’ means a sale,” it says.", 1, 0),
+        ('> "4.1 "Change of Control" means a sale of most"', 1, 0),
+        ("> “Change of Control” means any sale at all.", 0, 1),
+        ("> The Landlord bears the cost of “a sale of most” shares.", 0, 1),
+        ("> NO “Change of Control” SHALL EVER BIND THE TENANT", 0, 1),
+        ("> The Tenant shall pay $500,000 (Deed § 4.2(b), emphasis added).", 1, 0),
+        ("> The Tenant shall pay $500,000\n>\n> — deed.docx, clause 4.2", 1, 0),
+        ("> Section 4.2 provides: “The Tenant shall pay”", 1, 0),
+        ("> The Tenant shall pay (but never for the roof)", 0, 1),
+        ("“… shall pay $500,000.” and “We never agreed to any of that”", 2, 0),
+        ("“shall pay $500” or “30 days. The Tenant”", 0, 2),
+        ("“The Tenant shall … in repair”", 0, 1),
+        ("“The Tenant is never liable.\n\n“The Tenant shall pay”", 1, 1),
+        (
+            "The deed (the “Harbour Deed”) and its schedules (together, “Deal Papers”). The “Harbour Deed” is short.",
+            0,
+            0,
+        ),
+        ("“Key Contracts” means these, which we call the “Material Ones”, at the end (the “closing date”).", 0, 0),
+        ("See § 4 (“The Tenant may never leave”), on the “Exit Penalty”.", 0, 2),
+        ('A1: Paid\n[Formula] A1: =IF(B1>0,"Overdue invoice","Paid in full")', 0, 0),
+        ('A1: [not computed: =INDIRECT("Rates and fees!"&T[Row])] | B1: “an invented passage”', 0, 1),
+        ('We used =IF(B1 > 0, "Overdue invoice", "Paid in full") for “an invented passage”.', 0, 1),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_the_check_and_the_metric_share_one_rule(text, found, unverified):
+    audit = audit_quotes([text], [DEED])
+    assert (len(audit.found), len(audit.unverified)) == (found, unverified)
+    passed, _ = Checks({"deed.docx": DEED}).apply(QuoteCheck(kind="quote"), [memo(text)])
+    assert passed is (found > 0 and not unverified)
 
 
 @pytest.mark.parametrize(

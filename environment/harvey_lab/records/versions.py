@@ -9,9 +9,9 @@ AGENT_PROMPT = "v1"
 """The system prompt of a task with deliverables."""
 ANSWER_PROMPT = "v1"
 """The messages of an answer task."""
-GRADERS = "v1"
-"""Checks, the panel's vote and the reward."""
-ANSWER_GRADERS = "v2"
+GRADERS = "v2"
+"""Checks, the hallucination check's rules, the panel's vote and the reward."""
+ANSWER_GRADERS = "v3"
 """The rules that grade an answer task's reply."""
 
 VERSION_KEYS = {

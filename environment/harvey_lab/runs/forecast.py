@@ -12,7 +12,7 @@ from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.runs.request import RunRequest
 from harvey_lab.scoring import answers
-from harvey_lab.scoring.checker.window import WindowShares, room_for
+from harvey_lab.scoring.checker import WindowShares, room_for
 from harvey_lab.scoring.preflight import is_checked, judge_calls
 from harvey_lab.tasks.model import AnswerTask, LabTask
 from lab_rubric.results import Spend

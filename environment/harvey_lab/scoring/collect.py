@@ -50,7 +50,7 @@ async def handover(collection: Collection, stored: StoredTask, settings: Setting
     }
     if settings.audit_quotes:
         texts = [file.accepted_text or file.text for file in files]
-        audit = await asyncio.to_thread(audit_quotes, texts, sources, whole_blocks=True)
+        audit = await asyncio.to_thread(audit_quotes, texts, sources)
         found |= {"quotes_found": len(audit.found), "unverified_quotes": audit.unverified}
     return handed.model_copy(update=found)
 

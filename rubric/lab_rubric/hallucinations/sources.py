@@ -1,21 +1,43 @@
-"""A task's documents as the check uses them. What is slow to work out is kept for all the task's rollouts."""
+"""A task's documents as the check uses them, with a BM25 search for when they exceed the checker's window."""
 
+import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain, groupby, zip_longest
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from lab_rubric import markup
-from lab_rubric.hallucinations.search import PassageIndex
 from lab_rubric.hallucinations.specifics import Value, values_in
-from lab_rubric.matching import comparable
-from lab_rubric.quotes import SHORTEST
+from lab_rubric.quotes import SHORTEST, as_compared, plain
 
+PASSAGE_CHARS = 800
+GAP = "\n[…]\n"
+_MOST_TERMS = 200
+_TITLE_CHARS = 200
+_TITLE_BOOST = 1.5
 _AROUND_CHARS = 300
 _TAG_CHARS = 80
+_SENTENCE_END = re.compile(r"(?<=[^.\s]{3}[.;!?])[\"”’)]?\s+(?!\d)|(?<=[。；])")
+_HEADING = re.compile(r"#+ .*|.{1,100}(?<![.;,|])")
+_TERM = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+_STOP_WORDS = frozenset(
+    re.findall(r"\w+", "a an and are as at be by for from in is it its of on or that the to was with")
+)
+_FIGURES = {"0money": re.compile("[$£€]"), "0share": re.compile("%"), "0year": re.compile(r"\b(?:19|20)\d\d\b")}
+_WITHIN_NUMBER = re.compile(r"[,.](?<=\d[,.])(?=\d)")
+
+
+class Query(NamedTuple):
+    words: str
+    context: str = ""
+    """Words that may tell which document is meant, such as the heading that a sentence stands under."""
 
 
 class Sources:
+    """Keeps what is slow to work out about a task's documents, for all the task's rollouts."""
+
     def __init__(self, texts: Mapping[str, str], unreadable: Sequence[str] = ()) -> None:
         self.texts = texts
         self.unreadable = unreadable
@@ -23,21 +45,25 @@ class Sources:
         self._lock = threading.Lock()
 
     @cached_property
+    def text_chars(self) -> int:
+        return sum(map(len, self.texts.values()))
+
+    @cached_property
     def chars(self) -> int:
         """What they would add to a request."""
-        return sum(len(name) + len(text) + _TAG_CHARS for name, text in self.texts.items())
+        return self.text_chars + sum(len(name) + _TAG_CHARS for name in self.texts)
 
     def values(self) -> set[Value]:
         with self._lock:
             return self._values
 
-    def excerpts(self, queries: Sequence[str], most_chars: int) -> dict[str, str]:
+    def excerpts(self, queries: Sequence[Query], most_chars: int) -> dict[str, str]:
         with self._lock:
             index = self._index
         return index.excerpts(queries, most_chars)
 
     def named(self, name: str) -> list[str]:
-        """The documents that a checker may mean by this name, which may lack the folder or the suffix."""
+        """List the documents that a checker may mean by this name, which may lack the folder or the suffix."""
         if name in self.texts:
             return [name]
         wanted = PurePosixPath(name.casefold()).name
@@ -49,17 +75,127 @@ class Sources:
         return {value for text in self.texts.values() for value in values_in(text)}
 
     @cached_property
-    def _index(self) -> PassageIndex:
-        return PassageIndex(self.texts)
+    def _index(self) -> "_PassageIndex":
+        return _PassageIndex(self.texts)
 
 
 def passage_around(quote: str, source: str) -> tuple[str, str] | None:
-    """These words as they were found and the text around them, if any reading of the source has them."""
-    forms = [comparable(form, case_sensitive=True) for form in (markup.position(quote), quote)]
+    """Find these words, in any letter case, in any reading of the source. Give them and the text around them."""
+    forms = [words for form in (markup.position(quote), quote) if len(words := as_compared(form)) >= SHORTEST]
     for view in (*markup.readings(source), source):
-        text = comparable(view, case_sensitive=True)
+        text = plain(view)
         for form in forms:
-            if len(form) >= SHORTEST and (found := text.find(form)) >= 0:
-                start, end = max(0, found - _AROUND_CHARS), found + len(form) + _AROUND_CHARS
-                return form, "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+            if found := re.search(re.escape(form).replace("'", "['\"]"), text, re.IGNORECASE):
+                start, end = max(0, found.start() - _AROUND_CHARS), found.end() + _AROUND_CHARS
+                return found[0], "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
     return None
+
+
+def queries_for(work: str) -> list[Query]:
+    """Make a search of each sentence, since each may be a claim."""
+    queries: list[Query] = []
+    heading = ""
+    for line in filter(None, map(str.strip, work.splitlines())):
+        for sentence in _SENTENCE_END.split(line):
+            queries += (Query(sentence[start:end], heading) for start, end in _cuts(sentence, PASSAGE_CHARS // 2))
+        heading = line if _HEADING.fullmatch(line) else heading
+    return list(dict.fromkeys(queries))
+
+
+class Passage(NamedTuple):
+    document: str
+    start: int
+    end: int
+
+
+class _PassageIndex:
+    """Holds only where each passage is, so the text of a large data room stays on disk."""
+
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        import tantivy
+
+        self._texts = texts
+        self._passages: list[Passage] = []
+        schema = tantivy.SchemaBuilder()
+        for name in ("words", "title"):
+            schema.add_text_field(name, tokenizer_name="en_stem", index_option="freq")
+        schema.add_integer_field("number", stored=True)
+        self._index = tantivy.Index(schema.build())
+        # One thread keeps ties in one order, so that a request is the same on every try and its answer can be saved.
+        writer = self._index.writer(heap_size=500_000_000, num_threads=1)
+        for name, text in texts.items():
+            title, heading = " ".join(_terms(_title(name, text))), ""
+            for start, end in _cuts(text, PASSAGE_CHARS):
+                words = " ".join(_terms(f"{heading} {text[start:end]}"))
+                writer.add_document(tantivy.Document(words=words, title=title, number=len(self._passages)))
+                heading = [heading, *filter(_HEADING.fullmatch, text[start:end].splitlines())][-1]
+                self._passages.append(Passage(name, start, end))
+        writer.commit()
+        writer.wait_merging_threads()
+        self._index.reload()
+
+    def excerpts(self, queries: Sequence[Query], most_chars: int) -> dict[str, str]:
+        """Take each query's best passage, then each one's second best, and so on while there is room."""
+        depth = 5 + 4 * most_chars // (PASSAGE_CHARS * max(1, len(queries)))
+        chosen: set[Passage] = set()
+        named: set[str] = set()
+        for same_rank in zip_longest(*(self._search(query, depth) for query in queries)):
+            for passage in filter(None, same_rank):
+                tags = 0 if passage.document in named else len(passage.document) + _TAG_CHARS
+                if passage not in chosen and (chars := passage.end - passage.start + len(GAP) + tags) <= most_chars:
+                    chosen.add(passage)
+                    named.add(passage.document)
+                    most_chars -= chars
+        excerpts = {}
+        for name, passages in groupby(sorted(chosen), key=lambda passage: passage.document):
+            text, pieces, reached = self._texts[name], [], 0
+            for _, start, end in passages:
+                pieces.append(GAP * (start > reached) + text[start:end])
+                reached = end
+            excerpts[name] = "".join(pieces) + GAP * (reached < len(text))
+        return excerpts
+
+    def _search(self, query: Query, limit: int) -> list[Passage]:
+        searcher = self._index.searcher()
+
+        def best(words: list[str], title: list[str]) -> list[Passage]:
+            # In lower case, no word is an operator.
+            clauses = [*(f"words:{term}" for term in words), *(f"title:{term}^{_TITLE_BOOST}" for term in title)]
+            parsed, _ = self._index.parse_query_lenient(" ".join(list(dict.fromkeys(clauses))[:_MOST_TERMS]))
+            hits = searcher.search(parsed, limit, count=False).hits
+            return [self._passages[searcher.doc(address)["number"][0]] for _, address in hits]
+
+        words, context = _terms(query.words), _terms(query.context)
+        found = best(words, words + context) if words else []
+        if not found:
+            return []
+        # The words that name a document are all over it, and would drown those that say what is claimed of it.
+        title = set(_terms(_title(found[0].document, self._texts[found[0].document])))
+        focused = best([word for word in words if word not in title], words + context)
+        return list(dict.fromkeys(chain.from_iterable(zip(focused, found, strict=False))))
+
+
+def _title(name: str, text: str) -> str:
+    return f"{name} {text[:_TITLE_CHARS]}"
+
+
+def _terms(text: str) -> list[str]:
+    """Split a text for the index. A figure is one term, and so is each character of a script that has no spaces.
+
+    A false figure matches nothing, so each kind of figure adds a term that any other of its kind has too.
+    """
+    text = text.lower()
+    kinds = [kind for kind, pattern in _FIGURES.items() if pattern.search(text)]
+    return [term for term in _TERM.findall(_WITHIN_NUMBER.sub("", text)) if term not in _STOP_WORDS] + kinds
+
+
+def _cuts(text: str, most_chars: int) -> Iterator[tuple[int, int]]:
+    """Give the start and end of each piece, cut at a paragraph, a sentence or a word where one is near."""
+    start = 0
+    while start < len(text):
+        end = start + most_chars
+        if end < len(text):
+            breaks = (text.rfind(mark, start + most_chars // 3, end) for mark in ("\n", ". ", " "))
+            end = next((place + 1 for place in breaks if place >= 0), end)
+        yield start, min(end, len(text))
+        start = end

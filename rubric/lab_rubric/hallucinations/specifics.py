@@ -82,7 +82,7 @@ def unsourced(text: str, known: Iterable[Container[Value]], sources: Iterable[st
     ]
     pieces = {
         quote: [piece for piece in map(letters, _OMISSION.split(quote)) if len(piece) >= _SHORTEST_QUOTED]
-        for quote in find_quotes(text, whole_blocks=True)
+        for quote in find_quotes(text)
     }
     present = held([piece for each in pieces.values() for piece in each], sources)
     found += (Specific("quotation", quote) for quote, each in pieces.items() if not present.issuperset(each))

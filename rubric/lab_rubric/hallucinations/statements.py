@@ -102,9 +102,9 @@ class Part:
         return list(dict.fromkeys(span.file for span in self.spans if span.role == "inherited"))
 
     def find(self, quote: str) -> str | None:
-        """The file that has these words, if some of them are its author's."""
+        """Name the file that has these words, in any letter case, if some of them are its author's."""
         for form in (markup.position(quote), quote, _SHOWN_MARK.sub("", quote), *markup.comments(quote)):
-            if len(wanted := comparable(form, case_sensitive=True)) >= SHORTEST:
+            if len(wanted := comparable(form).rstrip(".,")) >= SHORTEST:
                 for name, (text, is_own) in self._comparable.items():
                     if any(1 in is_own[hit.start() : hit.end()] for hit in re.finditer(re.escape(wanted), text)):
                         return name
@@ -119,7 +119,7 @@ class Part:
             for span in spans:
                 words = f" {span.text} " if span.role == "comment" else span.text
                 # The guards keep the spaces at either end.
-                piece = comparable(f"{_OPEN}{words}{_CLOSE}", case_sensitive=True)[1:-1]
+                piece = comparable(f"{_OPEN}{words}{_CLOSE}")[1:-1]
                 if piece := piece.lstrip() if after_space else piece:
                     pieces.append(piece)
                     is_own += bytes([span.role != "inherited"]) * len(piece)

@@ -40,7 +40,7 @@ async def test_each_bundled_example_scores_one_for_its_reference_reply_and_zero_
         ("routing/counter-cap", "<think>first-draft?</think>Send it to redline.", "pass"),
         ("routing/counter-cap", "redline, or else first-draft", "fail"),
         ("extraction/liability-cap", json.dumps({"answer": "$250,000", "quote": CAP.lower()}), "pass fail"),
-        ("extraction/liability-cap", json.dumps({"answer": "$18,400", "quote": CAP}), "fail pass"),
+        ("extraction/liability-cap", json.dumps({"answer": " $250,000.", "quote": CAP}), "pass pass"),
         ("extraction/liability-cap", "It is $250,000.", "fail fail"),
         ("citations/early-exit", f'No: "{EXIT}".', "pass pass"),
         ("citations/early-exit", f'"{EXIT}", but "may leave on payment of a fee".', "fail pass"),
@@ -53,6 +53,35 @@ async def test_suites_graded_by_rule_are_all_or_nothing(task_id, reply, verdicts
     grade = await graded(task_id, reply)
     assert " ".join(result.verdict for result in grade.results) == verdicts
     assert grade.reward == ("fail" not in verdicts)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "is_right"),
+    [
+        ("non-exclusive", "exclusive", False),
+        ("West Virginia", "Virginia", False),
+        ("forty-five (45) days", "45 days", True),
+    ],
+)
+async def test_an_answer_that_is_not_the_expected_one_is_the_judges_to_decide(answer, expected, is_right):
+    task = SAMPLES.task("extraction/liability-cap").model_copy(update={"expected": (expected,)})
+    with ScriptedJudge(lambda criterion, files: is_right) as judge:
+        settings = JudgeSettings(**judge.settings())
+        for given in (expected.upper(), "", answer):
+            grade = await grade_answer(task, json.dumps({"answer": given, "quote": CAP}), texts(task.id), settings)
+            assert grade.reward == {answer: is_right, "": 0}.get(given, 1)
+    (request,) = judge.requests
+    assert list(request.files.values()) == [answer] and expected in request.criteria[0].match_criteria
+    assert task.prompt in request.text and (grade.results[0].decided_by, grade.metrics["lab_judge_calls"]) == (
+        "judge",
+        1,
+    )
+
+
+async def test_a_judge_that_fails_on_an_extracted_answer_leaves_no_score():
+    with ScriptedJudge(fault=lambda request: 503) as judge, pytest.raises(JudgeError):
+        reply = json.dumps({"answer": "a quarter of a million", "quote": CAP})
+        await graded("extraction/liability-cap", reply, JudgeSettings(**judge.settings(judge_attempts=1)))
 
 
 async def test_a_rejected_quote_is_listed_and_another_true_passage_is_only_noted():

@@ -1,16 +1,21 @@
 """Answer tasks: the prompt that a model gets, and how its reply is graded."""
 
 from harvey_lab.scoring.answers.grading import AnswerGrade, grade_answer, judge_calls
-from harvey_lab.scoring.answers.prompting import build_prompt, needs_model, reference_reply
-from harvey_lab.scoring.answers.skill import Skill, load_skill
+from harvey_lab.scoring.answers.offline import check_reply, verifies
+from harvey_lab.scoring.answers.prompting import all_documents, build_prompt, needs_model, reference_reply
+from harvey_lab.scoring.answers.skill import Skill, load_skill, skill_file
 
 __all__ = [
     "AnswerGrade",
     "Skill",
+    "all_documents",
     "build_prompt",
+    "check_reply",
     "grade_answer",
     "judge_calls",
     "load_skill",
     "needs_model",
     "reference_reply",
+    "skill_file",
+    "verifies",
 ]

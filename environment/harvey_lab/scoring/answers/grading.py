@@ -1,4 +1,4 @@
-"""Turn a reply into a reward: by rule where the suite allows it, else by the judges."""
+"""Turns a reply into a reward: by rule where the suite allows it, else by the judges."""
 
 import asyncio
 from collections.abc import Mapping
@@ -12,8 +12,9 @@ from harvey_lab.scoring.answers.offline import check_reply
 from harvey_lab.scoring.answers.prompting import all_documents
 from harvey_lab.settings import JudgeSettings
 from harvey_lab.tasks.model import AnswerTask
-from lab_rubric.criteria import Rubric
+from lab_rubric.criteria import Criterion, Rubric
 from lab_rubric.deliverables import Deliverable
+from lab_rubric.prompting import render
 from lab_rubric.replies import without_thinking
 from lab_rubric.results import CriterionResult
 from lab_rubric.reward import after_length_penalty
@@ -37,8 +38,8 @@ class AnswerGrade(grading.Grade):
 
 
 def judge_calls(task: AnswerTask, settings: JudgeSettings) -> int:
-    """The calls that one rollout needs if none fails."""
-    for_criteria = grading.judge_calls(_rubric(task), settings) if task.criteria else 0
+    """Count the calls that every rollout needs. An extracted answer needs more only if it is not the expected one."""
+    for_criteria = grading.judge_calls(_rubric(task, task.criteria), settings) if task.criteria else 0
     return for_criteria + len(settings.panel) * _is_rated(task)
 
 
@@ -50,35 +51,59 @@ async def grade_answer(
     *,
     journal: Journal | None = None,
 ) -> AnswerGrade:
-    """An empty or malformed reply is a low score. A judge that gives no verdict raises `JudgeError`."""
+    """Grade a reply. An empty or malformed one is a low score; a judge that gives no verdict raises `JudgeError`."""
     reply, sources = without_thinking(reply).strip(), all_documents(task, documents)
-    if task.suite in _JUDGED_SUITES:
-        graded = await _judged(task, reply, sources, settings, journal or Journal())
-    else:
-        graded = await asyncio.to_thread(_by_rule, task, reply, sources)
+    mark = _judged if task.suite in _JUDGED_SUITES else _checked
+    graded = await mark(task, reply, sources, settings, journal or Journal())
     return graded.model_copy(update={"reward": after_length_penalty(graded.reward, len(reply), settings)})
 
 
-def _by_rule(task: AnswerTask, reply: str, sources: Mapping[str, str]) -> AnswerGrade:
-    checked = check_reply(task, reply, list(sources.values()))
-    passed = sum(result.verdict == "pass" for result in checked.results)
+async def _checked(
+    task: AnswerTask, reply: str, sources: Mapping[str, str], settings: JudgeSettings, journal: Journal
+) -> AnswerGrade:
+    checked = await asyncio.to_thread(check_reply, task, reply, list(sources.values()))
+    results, judged = checked.results, None
+    if checked.answer_to_judge:
+        asked = render("extraction", expected=task.expected).strip()
+        criterion = Criterion(id=results[0].id, title=results[0].title, match_criteria=asked)
+        judged = await _grade(task, (criterion,), checked.answer_to_judge, {}, settings, journal)
+        results = (*judged.results, *results[1:])
+    passed = sum(result.verdict == "pass" for result in results)
     # All or nothing: a right answer on an invented quote is the very failure that these suites look for.
-    reward = float(passed == len(checked.results))
+    reward = float(passed == len(results))
     return AnswerGrade(
         reward=reward,
-        results=checked.results,
+        results=results,
         metrics={
             "lab_criteria_passed": passed,
-            "lab_criteria_total": len(checked.results),
-            "lab_criterion_pass_rate": passed / len(checked.results),
+            "lab_criteria_total": len(results),
+            "lab_criterion_pass_rate": passed / len(results),
             "lab_all_pass": reward,
-            "lab_judge_calls": 0,
+            "lab_judge_calls": journal.spend.calls,
             **checked.metrics,
         },
+        served=judged.served if judged else (),
         expected_label=task.expected[0] if task.suite == "legalbench" else None,
         unverified_quotes=checked.unverified_quotes,
         warnings=task.warnings,
     )
+
+
+async def _grade(
+    task: AnswerTask,
+    criteria: tuple[Criterion, ...],
+    text: str,
+    sources: Mapping[str, str],
+    settings: JudgeSettings,
+    journal: Journal,
+) -> grading.Grade:
+    """Grade a reply, or a part of one, as if it were a deliverable."""
+    # Escaped, or a typed {--deletion--} or ~~strike~~ would hide its text from the checks.
+    work = Deliverable(name=_REPLY, status="ok" if text else "missing", text=escape(text).replace("~~", r"\~~"))
+    # The question is all that tells a judge what a reply is about, so it is always shown.
+    # Length is charged once, to the whole reward.
+    shown = settings.model_copy(update={"judge_sees_instructions": True, "length_penalty": 0.0})
+    return await grading.grade(_rubric(task, criteria), [work], shown, journal=journal, sources=sources)
 
 
 async def _judged(
@@ -90,13 +115,7 @@ async def _judged(
     served: set[str] = set()
     warnings = task.warnings
     if task.criteria:
-        # Escaped, or a typed {--deletion--} or ~~strike~~ would hide its text from the checks.
-        text = escape(reply).replace("~~", r"\~~")
-        work = Deliverable(name=_REPLY, status="ok" if reply else "missing", text=text)
-        # The question is all that tells a judge what a reply is about, so it is always shown.
-        # Length is charged once, to the whole reward.
-        shown = settings.model_copy(update={"judge_sees_instructions": True, "length_penalty": 0.0})
-        graded = await grading.grade(_rubric(task), [work], shown, journal=journal, sources=sources)
+        graded = await _grade(task, task.criteria, reply, sources, settings, journal)
         rewards.append(graded.reward)
         metrics |= graded.metrics
         served.update(graded.served)
@@ -131,6 +150,6 @@ def _is_rated(task: AnswerTask) -> bool:
     return task.suite == "qa" and bool(task.reference_answer or not task.criteria)
 
 
-def _rubric(task: AnswerTask) -> Rubric:
+def _rubric(task: AnswerTask, criteria: tuple[Criterion, ...]) -> Rubric:
     question = f"Jurisdiction: {task.jurisdiction}\n\n{task.prompt}" if task.jurisdiction else task.prompt
-    return Rubric(title=task.title, instructions=question, deliverables=(_REPLY,), criteria=task.criteria)
+    return Rubric(title=task.title, instructions=question, deliverables=(_REPLY,), criteria=criteria)

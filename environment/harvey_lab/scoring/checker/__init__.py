@@ -1,1 +1,0 @@
-"""Asks a model which statements in the work the sources do not bear out."""
