@@ -1,7 +1,6 @@
 """`harvey-lab tasks list|check|export`. `split` is in its own module."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,7 +11,7 @@ from harvey_lab.cli.task_flags import SourceArgument, TaskFlags
 from harvey_lab.errors import InputError
 
 if TYPE_CHECKING:
-    from harvey_lab.tasks.model import Documents, LabTask
+    from harvey_lab.tasks.model import LabTask
     from harvey_lab.tasks.sources import Source
 
 app = typer.Typer(help="List, check, split and export tasks.", no_args_is_help=True)
@@ -48,6 +47,7 @@ def check(
     source: SourceArgument = None,
     oracle: Annotated[bool, typer.Option("--oracle", help="Also play each reference solution in a sandbox.")] = False,
     sandbox: options.Sandbox = None,
+    env_args: options.EnvArgs = None,
 ) -> None:
     """List every fault in the tasks, with its file and field. Needs no key. Exit status 1 if there is any."""
     from harvey_lab.reports.wording import counted, listed
@@ -56,7 +56,7 @@ def check(
     from harvey_lab.tasks.selection import select_ids
 
     selection = task_flags.selection()
-    kind = sandbox or "auto"
+    settings = options.build_settings(options.json_object("-a", env_args), options.JudgeFlags(), sandbox=sandbox)
     try:
         opened = task_flags.open_source(source)
     except TaskFaultError as error:
@@ -64,12 +64,12 @@ def check(
             _say(str(fault))
         raise typer.Exit(1) from None
     task_ids = select_ids(opened, selection)
-    findings = check_tasks(opened, task_ids, lambda documents: _parse(documents, kind))
+    findings = check_tasks(opened, task_ids, settings)
     for warning, ids in findings.warnings.items():
         _say(f"Warning: {listed(ids, 1)}: {warning}")
     for fault in findings.faults:
         _say(str(fault))
-    count = len(findings.faults) + (_play(opened, findings.sound, kind) if oracle else 0)
+    count = len(findings.faults) + (_play(opened, findings.sound, settings.sandbox) if oracle else 0)
     _say(f"Checked {counted(len(task_ids), 'task')}: {counted(count, 'fault') if count else 'no faults'}.")
     if count:
         raise typer.Exit(1)
@@ -96,19 +96,19 @@ def export(
     from harvey_lab.tasks.export import export_tasks
     from harvey_lab.tasks.selection import select
 
-    if form != "harbor" and (agent_network or env_args or judge_flags != options.JudgeFlags()):
-        raise InputError("-a, --agent-network and the judge's flags go with --format harbor.")
+    if form != "harbor" and (agent_network or judge_flags != options.JudgeFlags()):
+        raise InputError("--agent-network and the judge's flags go with --format harbor.")
     selection = task_flags.selection()
     opened = task_flags.open_source(source)
     chosen = [task.id for task in select(opened.tasks(), selection)]
+    settings = options.build_settings(options.json_object("-a", env_args), judge_flags)
     if form == "harbor":
         from harvey_lab.trainers.harbor.export import HarborExport
 
-        settings = options.build_settings(options.json_object("-a", env_args), judge_flags)
         HarborExport(settings, agent_network).write(opened, chosen, output)
         advice = f"Run them with `harbor run -p {output} -a AGENT`. Harbor's mean counts a judge's failure as 0."
     else:
-        export_tasks(opened, chosen, output)
+        export_tasks(opened, chosen, output, settings)
         advice = "`harvey-lab score` scores what each output/ then holds."
     _say(f"Exported {counted(len(chosen), 'task')} to {output}. {advice}")
 
@@ -151,20 +151,6 @@ def _play(source: "Source", task_ids: list[str], sandbox: str) -> int:
     _say(f"Played the reference solution of {len(solved)} of the {len(task_ids)} tasks that had no other fault.")
     _say("No judge was called, so criteria that need one were not decided.")
     return len(failures)
-
-
-def _parse(documents: "Documents", sandbox: str) -> Mapping[str, str]:
-    import asyncio
-
-    from harvey_lab.sandboxes.choice import get_launcher
-    from harvey_lab.sandboxes.text_cache import source_texts
-    from harvey_lab.settings import SandboxSettings
-
-    async def parse() -> Mapping[str, str]:
-        settings = SandboxSettings.model_validate({"sandbox": sandbox})
-        return await source_texts(await get_launcher(settings), documents, settings)
-
-    return asyncio.run(parse())
 
 
 def _say(text: str) -> None:

@@ -64,7 +64,7 @@ async def _lay_out(stored: StoredTask, settings: Settings, workspace: Path) -> b
     """Write what the agent may see. False for a task that asks nothing of it."""
     task = stored.task
     if not isinstance(task, AnswerTask):
-        await write_in_thread(lambda: export_task(stored, workspace))
+        await write_in_thread(lambda: export_task(stored, workspace, settings))
         return True
     texts = await document_texts(stored, settings)
 

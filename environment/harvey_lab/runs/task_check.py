@@ -1,20 +1,22 @@
-"""Find all that is wrong with tasks, with no key and no network."""
+"""Finds all that is wrong with tasks, with no key and no network: `harvey-lab tasks check`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from harvey_lab.errors import InputError, SandboxUnavailableError
 from harvey_lab.scoring.answers.offline import check_reply, verifies
 from harvey_lab.scoring.answers.prompting import all_documents, reference_reply
+from harvey_lab.scoring.collect import document_texts
+from harvey_lab.scoring.exclusions import check_exclusions
 from harvey_lab.scoring.quote_sources import missing_sources
-from harvey_lab.tasks.faults import Fault, TaskFaultError
-from harvey_lab.tasks.files import read_text
-from harvey_lab.tasks.model import AnswerTask, Documents, LabTask
+from harvey_lab.settings import Settings
+from harvey_lab.tasks.faults import Fault
+from harvey_lab.tasks.files import plain_text
+from harvey_lab.tasks.model import AnswerTask, StoredTask
 from harvey_lab.tasks.sources import Source
+from lab_rubric.exclusions import read_exclusions
 from lab_rubric.quotes import LONGEST, SHORTEST
-from parse_doc.markup import escape
-
-Parser = Callable[[Documents], Mapping[str, str]]
-"""The text of each document that can be read, by name."""
 
 _QUOTE_RULE = f"a quote must match exactly, apart from white space, and be {SHORTEST} to {LONGEST} characters long"
 
@@ -28,16 +30,24 @@ class TaskFindings:
     """The ids of the tasks with no fault."""
 
 
-def check_tasks(source: Source, task_ids: Iterable[str], parse: Parser) -> TaskFindings:
+def check_tasks(source: Source, task_ids: Sequence[str], settings: Settings) -> TaskFindings:
     findings = TaskFindings()
+    unknown = sorted(read_exclusions(settings.exclude_criteria).keys() - source.areas.keys())
+    if unknown:
+        findings.warnings[f"is listed in {settings.exclude_criteria}, but is no task of this source."] = unknown
     for task_id in task_ids:
         faults = source.faults(task_id)
-        if not any(fault.fatal for fault in faults):
-            task = source.task(task_id)
-            faults += (Fault(source.location(task_id), *found) for found in _content_faults(source, task, parse))
-            for warning in task.warnings:
-                if not any(str(fault).endswith(warning) for fault in faults):
-                    findings.warnings.setdefault(warning, []).append(task_id)
+        if not any(fault.severity == "fatal" for fault in faults):
+            stored = source.store(task_id, despite_slips=True)
+            problems, warnings = _check_content(stored, settings)
+            faults += (Fault(source.location(task_id), *problem) for problem in problems)
+            noted = tuple(f"{fault.field}: " for fault in faults)
+            for warning in (*(each for each in stored.task.warnings if not each.startswith(noted)), *warnings):
+                findings.warnings.setdefault(warning, []).append(task_id)
+            try:
+                check_exclusions([stored.task], settings)
+            except InputError as error:
+                faults.append(Fault("", "", str(error)))
         findings.faults += faults
         if not faults:
             findings.sound.append(task_id)
@@ -46,21 +56,33 @@ def check_tasks(source: Source, task_ids: Iterable[str], parse: Parser) -> TaskF
     return findings
 
 
-def _content_faults(source: Source, task: LabTask, parse: Parser) -> Iterator[tuple[str, str]]:
-    yield from missing_sources(task, source.document_sizes(task.id))
-    if isinstance(task, AnswerTask):
-        yield from _answer_faults(source, task, parse)
+def _check_content(stored: StoredTask, settings: Settings) -> tuple[list[tuple[str, str]], list[str]]:
+    """Read the task's documents, and give the field and problem of each fault that they show, and the warnings."""
+    task, names = stored.task, stored.documents.files
+    if problems := list(missing_sources(task, names)):
+        return problems, []
+    try:
+        texts = _texts(stored, settings)
+    except SandboxUnavailableError as error:
+        if isinstance(task, AnswerTask):
+            raise
+        return [], [f"Its documents were not opened. {error}"]
+    if not isinstance(task, AnswerTask):
+        return list(missing_sources(task, texts, "readable document")), list(stored.documents.unread_warnings(texts))
+    if unread := [name for name in names if not texts.get(name, "").strip()]:
+        return [("document", f"{unread[0]} cannot be read, or has no text")], []
+    return list(_quote_faults(task, list(all_documents(task, texts).values()))), []
 
 
-def _answer_faults(source: Source, task: AnswerTask, parse: Parser) -> Iterator[tuple[str, str]]:
-    texts: Mapping[str, str] = {}
-    if source.document_sizes(task.id):
-        documents = source.store(task.id).documents
-        texts = _plain_texts(documents) or parse(documents)
-        if unread := [name for name in documents.files if not texts.get(name, "").strip()]:
-            yield "document", f"{unread[0]} cannot be read, or has no text"
-            return
-    sources = list(all_documents(task, texts).values())
+def _texts(stored: StoredTask, settings: Settings) -> Mapping[str, str]:
+    """Give the text of each readable document. A task that has only text files needs no sandbox."""
+    documents = stored.documents
+    if all(name.lower().endswith((".txt", ".md")) for name in documents.files):
+        return {name: text for name in documents.files if (text := plain_text(documents.root / name)) is not None}
+    return asyncio.run(document_texts(stored, settings))
+
+
+def _quote_faults(task: AnswerTask, sources: Sequence[str]) -> Iterator[tuple[str, str]]:
     if task.expected_quote and not verifies(task.expected_quote, sources):
         yield "expected_quote", f"{task.expected_quote[:80]!r} does not verify; {_QUOTE_RULE}"
     for quote in task.quotes:
@@ -72,13 +94,3 @@ def _answer_faults(source: Source, task: AnswerTask, parse: Parser) -> Iterator[
         for result in check_reply(task, reference_reply(task) or "", sources).results:
             if result.verdict != "pass":
                 yield "reference_answer", f"fails “{result.title}”. {result.reasoning}"
-
-
-def _plain_texts(documents: Documents) -> dict[str, str]:
-    """Text files need no parser, so checking them needs no sandbox. Empty if any document is of another kind."""
-    if not all(name.lower().endswith((".txt", ".md")) for name in documents.files):
-        return {}
-    try:
-        return {name: escape(read_text(documents.root / name)) for name in documents.files}
-    except TaskFaultError:
-        return {}

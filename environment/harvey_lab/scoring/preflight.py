@@ -7,7 +7,7 @@ from harvey_lab.errors import InputError
 from harvey_lab.models.address import Judge
 from harvey_lab.models.prices import Prices
 from harvey_lab.scoring import answers, grading
-from harvey_lab.scoring.exclusions import as_scored
+from harvey_lab.scoring.exclusions import as_scored, check_exclusions
 from harvey_lab.scoring.judge.state import JudgeState
 from harvey_lab.scoring.judge.trial_calls import try_judges
 from harvey_lab.settings import Settings
@@ -43,8 +43,7 @@ async def check_ready(tasks: Sequence[LabTask], settings: Settings, *, judging: 
     """With `trial`, each judge that will be needed is called once in this process."""
     try:
         Prices.load(settings.prices)
-        for task in tasks:
-            as_scored(task, settings)
+        check_exclusions(tasks, settings)
         listed = read_exclusions(settings.exclude_criteria)
         # One task is what a trainer opens at a time, and most are rightly not listed.
         if listed and len(tasks) > 1 and listed.keys().isdisjoint(task.id for task in tasks):

@@ -1,7 +1,8 @@
-"""Faults in task files, gathered so that an author sees all of them at once."""
+"""Gathers the faults in a task's files, so that its author sees all of them at once."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import ValidationError
 
@@ -16,8 +17,9 @@ class Fault:
     """With the row, where a file holds many tasks."""
     field: str
     problem: str
-    fatal: bool = True
-    """False where the loader works around it: the task runs with a warning, and `tasks check` still lists it."""
+    severity: Literal["fatal", "slip", "note"] = "fatal"
+    """A fatal fault stops the task from loading. A slip would skew its score, so only a run that already holds the task
+    goes on with it. A note is worked around with a warning. `tasks check` lists all three."""
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.file, self.field, self.problem) if part)
@@ -31,7 +33,7 @@ class TaskFaultError(InputError):
         self.faults = tuple(faults)
 
     def __str__(self) -> str:
-        lines = [str(fault) for fault in self.faults if fault.fatal]
+        lines = [str(fault) for fault in self.faults if fault.severity != "note"]
         if len(lines) > _SHOWN:
             lines[_SHOWN:] = [f"... and {len(lines) - _SHOWN} more; `harvey-lab tasks check` lists them all."]
         return "\n".join(lines)
@@ -47,9 +49,21 @@ class Faults:
     def __init__(self, file: object) -> None:
         self.file = str(file)
         self.found: list[Fault] = []
+        self.notes: tuple[str, ...] = ()
+        """What the loader worked around. These are hashed with the task, so rewording one strands stored runs."""
 
-    def add(self, field: str, problem: str, *, fatal: bool = True) -> None:
-        self.found.append(Fault(self.file, field, problem, fatal))
+    def add(self, field: str, problem: str) -> None:
+        self.found.append(Fault(self.file, field, problem))
+
+    def add_slip(self, field: str, problem: str, note: str | None = None) -> None:
+        """`note` warns a run that goes on with the slip."""
+        self.found.append(Fault(self.file, field, problem, "slip"))
+        if note:
+            self.notes += (f"{field}: {note}",)
+
+    def add_note(self, field: str, note: str) -> None:
+        self.found.append(Fault(self.file, field, note, "note"))
+        self.notes += (f"{field}: {note}",)
 
     def extend(self, faults: Iterable[Fault]) -> None:
         self.found.extend(faults)
@@ -60,11 +74,6 @@ class Faults:
             problem = "is missing" if detail["type"] == "missing" else detail["msg"].removeprefix("Value error, ")
             self.add((under + path).lstrip("."), problem)
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """The faults that were worked around. They leave out the file, whose path differs between machines."""
-        return tuple(f"{fault.field}: {fault.problem}" for fault in self.found if not fault.fatal)
-
     def raise_if_fatal(self) -> None:
-        if any(fault.fatal for fault in self.found):
+        if any(fault.severity == "fatal" for fault in self.found):
             raise TaskFaultError(self.found)

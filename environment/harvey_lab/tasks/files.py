@@ -5,13 +5,18 @@ import os
 import re
 import stat
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from harvey_lab.tasks.faults import Fault, TaskFaultError, refuse
+from harvey_lab.tasks.model import Documents
 from lab_rubric.text import decode
+from parse_doc import SOURCE_SUFFIXES, Options, ParseError
+from parse_doc.limits import MAX_FILE_BYTES
+from parse_doc.text import read as read_plain
 
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
 # Nearly every name, accepted in one step: a task may have thousands.
@@ -158,6 +163,23 @@ def exposure(target: Path, tree: Path) -> str | None:
         if part.name.startswith("."):
             return f"would show the agent the hidden {part.name}"
     return None
+
+
+@lru_cache(maxsize=2)
+def unreadable_kinds(documents: Documents) -> list[str]:
+    """Name the documents of a kind that no reader takes. A damaged one of a known kind is not among them."""
+    others = (name for name in documents.files if not name.lower().endswith(SOURCE_SUFFIXES))
+    return [name for name in others if plain_text(documents.root / name) is None]
+
+
+def plain_text(path: Path) -> str | None:
+    """Read a text document as a sandbox would. None if it is anything else."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        return None
+    try:
+        return read_plain(path.read_bytes(), path.name, Options()).text
+    except ParseError:
+        return None
 
 
 def list_documents(folder: Path, tree: Path) -> list[DocumentFile]:

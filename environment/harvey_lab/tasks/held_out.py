@@ -76,7 +76,7 @@ def save_division(division: Division, folder: Path) -> None:
 def _contents(source: Source, task_id: str) -> set[str] | None:
     """The hashes of the task's documents, since one document may have many names, and one name many documents."""
     try:
-        stored = source.store(task_id)
+        stored = source.store(task_id, despite_slips=True)
     except TaskFaultError:
         return None
     hashes = set(stored.documents.files.values())

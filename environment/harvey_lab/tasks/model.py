@@ -1,6 +1,6 @@
 """Defines a task of either kind, as frozen data that says nothing of where it was loaded from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -26,6 +26,11 @@ class Documents:
     files: Mapping[str, str] = field(repr=False, compare=False)
     """Relative POSIX path to SHA-256, sorted by path. Empty for a task with no documents."""
     digest: str
+
+    def unread_warnings(self, readable: Iterable[str]) -> tuple[str, ...]:
+        """Name each document that is not among `readable`. It stays part of its task, as it would of a real matter."""
+        unread = sorted(self.files.keys() - readable)
+        return tuple(f"The document {name} cannot be read: it is damaged, locked or too large." for name in unread)
 
 
 class _Fields(Frozen):

@@ -108,11 +108,6 @@ def test_a_bad_table_gets_a_message_with_the_row_and_the_cause(tmp_path, content
     assert message in refusal(tmp_path / "a.csv")
 
 
-def test_a_misspelt_column_is_not_dropped_in_silence(tmp_path):
-    [task] = load(write_rows(tmp_path / "a.jsonl", {"prompt": "Q", "referance_answer": "A", "author": "me"}))
-    assert task.warnings == ("referance_answer: is ignored; did you mean 'reference_answer'?",)
-
-
 def test_a_document_is_a_file_in_the_store_or_text_in_the_row(tmp_path):
     write_files(tmp_path, {"docs/lease.txt": "The rent is $10."})
     stored = store_first(write_rows(tmp_path / "a.jsonl", {"prompt": "Q", "document": "docs/lease.txt"}))

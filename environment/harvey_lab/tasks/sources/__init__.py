@@ -74,7 +74,7 @@ def resolve(spec: str, split: str | None, task_id: str, digest: str) -> StoredTa
     """The task as it was when `digest` was taken: from the store, else from its source. Blocks on a miss."""
     if (stored := find_task(digest)) and stored.task.id == task_id:
         return stored
-    stored = open_source(spec, split).store(task_id)
+    stored = open_source(spec, split).store(task_id, despite_slips=True)
     if stored.digest != digest:
         if (earlier := without_weights(stored)).digest == digest:
             return earlier

@@ -25,7 +25,7 @@ from harvey_lab.tasks.files import (
 )
 from harvey_lab.tasks.model import DEFAULT_AREA, AnswerTask, Candidate, DeclaredQuote, Documents, LabTask
 from harvey_lab.tasks.sources.source import Source
-from harvey_lab.tasks.sources.task_fields import build_criteria, note_misspelt
+from harvey_lab.tasks.sources.task_fields import add_misspelt, build_criteria
 from harvey_lab.tasks.store import store_files
 from harvey_lab.tasks.tables import SUFFIXES, Row, column_name, is_day_first, parse_date, read_rows
 from lab_rubric.criteria import Criterion
@@ -283,7 +283,7 @@ def build_answer_task(
     row, suite = _Cells(cells, faults), _suite(cells)
     if problem := path_problem(task_id):
         faults.add("id", problem)
-    note_misspelt(cells, (*_COMMON, *_DOCUMENT, *_SUITE_COLUMNS), faults)
+    add_misspelt(cells, (*_COMMON, *_DOCUMENT, *_SUITE_COLUMNS), faults)
     if suite != "citations":
         row.require("it is what the model is asked", "prompt")
     prompt, difficulty, jurisdiction = row.text("prompt") or "", row.text("difficulty"), row.text("jurisdiction")
@@ -331,14 +331,14 @@ def _suite(cells: Mapping[str, Any]) -> str:
 def _suite_fields(suite: str, row: _Cells, prompt_files: PromptFiles) -> dict[str, Any]:
     for name in _SUITE_COLUMNS:
         if name in row.cells and name not in _BY_SUITE[suite]:
-            row.faults.add(name, f"is ignored in a {suite} row", fatal=False)
+            row.faults.add_note(name, f"is ignored in a {suite} row")
     fields: dict[str, Any] = {"suite": suite}
     if "reference_answer" in _BY_SUITE[suite]:
         fields["reference_answer"] = row.text("reference_answer")
     if suite == "qa" and "reference_answer" not in row.cells:
         # Not taken for the reference, because such a column may as well hold some model's reply.
         for name in sorted(row.cells.keys() & _LIKE_A_REFERENCE):
-            row.faults.add(name, "is ignored; if it holds the right answer, name it 'reference_answer'", fatal=False)
+            row.faults.add_note(name, "is ignored; if it holds the right answer, name it 'reference_answer'")
     if suite in ("extraction", "citations"):
         row.require("quotes are checked against it", *_DOCUMENT)
     if suite == "routing":
@@ -371,7 +371,7 @@ def _routing(row: _Cells, prompt_files: PromptFiles) -> dict[str, Any]:
     if wanted and names and not expected:
         row.faults.add("expected_agent", f"{wanted!r} is not among the candidates: {', '.join(names)}")
     if len(names) == 1 and len(row.faults.found) == before:
-        row.faults.add("candidates", "there is only one, so no reply that names an agent can be wrong", fatal=False)
+        row.faults.add_note("candidates", "there is only one, so no reply that names an agent can be wrong")
     return {"candidates": candidates, "expected": expected}
 
 

@@ -8,6 +8,7 @@ from typing import overload
 
 from harvey_lab.errors import InputError
 from harvey_lab.tasks.faults import Fault, TaskFaultError
+from harvey_lab.tasks.files import unreadable_kinds
 from harvey_lab.tasks.model import Documents, LabTask, StoredTask
 from harvey_lab.tasks.store import store_task
 
@@ -22,6 +23,8 @@ class Source(ABC):
     """The tasks in words, to stand beside a headline."""
     data_set: str
     """A short name that is the same on every machine."""
+    is_published = False
+    """Whether these are LAB's own tasks, fetched from where the user cannot correct them. They run despite a slip."""
 
     @cached_property
     def areas(self) -> Mapping[str, str]:
@@ -35,9 +38,19 @@ class Source(ABC):
     def task(self, task_id: str) -> LabTask:
         return self._load(self._known(task_id))[0]
 
-    def store(self, task_id: str) -> StoredTask:
-        """Put the task and its documents in the store. Cheap when they are there already."""
-        return store_task(self.task(task_id), self._store_documents(task_id))
+    def store(self, task_id: str, *, despite_slips: bool = False) -> StoredTask:
+        """Put the task and its documents in the store, which is cheap when they are there already.
+
+        Every way of playing a task passes through here, so here a slip is refused. A run that already holds the task
+        gives `despite_slips`.
+        """
+        task, faults = self._load(self._known(task_id))
+        documents = self._store_documents(task_id)
+        if not (despite_slips or self.is_published):
+            faults = [*faults, *self._document_slips(task_id, documents)]
+            if any(fault.severity == "slip" for fault in faults):
+                raise TaskFaultError(faults)
+        return store_task(task, documents)
 
     def document_bytes(self, task_id: str) -> int:
         """The size of the task's documents, without storing them: 0 where they are absent or refused."""
@@ -47,17 +60,22 @@ class Source(ABC):
             return 0
 
     def faults(self, task_id: str) -> list[Fault]:
-        """All that is wrong with the task's fields and with its documents' names and places."""
+        """All that is wrong with the task's fields and with its documents' names, places and kinds."""
         found: list[Fault] = []
         try:
             found += self._load(self._known(task_id))[1]
         except TaskFaultError as error:
             found += error.faults
         try:
-            self.document_sizes(task_id)
+            found += self._document_slips(task_id, self._store_documents(task_id))
         except TaskFaultError as error:
             found += error.faults
         return list(dict.fromkeys(found))
+
+    def _document_slips(self, task_id: str, documents: Documents) -> list[Fault]:
+        problem = "is of a kind that cannot be read. Unpack it, save it as a PDF or an Office file, or remove it"
+        place = self.location(task_id)
+        return [Fault(place, "documents", f"{name} {problem}", "slip") for name in unreadable_kinds(documents)]
 
     @abstractmethod
     def document_sizes(self, task_id: str) -> Mapping[str, int]:

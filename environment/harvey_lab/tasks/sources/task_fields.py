@@ -1,7 +1,7 @@
 """Turns LAB's fields, from a `task.json` or a row of a data set, into a task and its criteria."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,8 +13,7 @@ from harvey_lab.tasks.files import name_problem, path_problem
 from harvey_lab.tasks.model import DeliverableTask, Step
 from lab_rubric.criteria import CellCheck, Criterion, Text, Weight
 
-_OWN_FIELDS = tuple(Criterion.model_fields)
-_FIELDS = (*_OWN_FIELDS, "evaluation_options")
+_CRITERION_FIELDS = (*Criterion.model_fields, "evaluation_options")
 _WEIGHT = TypeAdapter(Weight)
 
 DEFAULT_DELIVERABLE = "response.md"
@@ -62,7 +61,7 @@ class _Description(BaseModel):
     jurisdiction: str | None = None
 
 
-_FIELDS = (*_Description.model_fields, "criteria", "deliverables", "docs_dir")
+_TASK_FIELDS = (*_Description.model_fields, "criteria", "deliverables", "docs_dir")
 
 
 def build_task(
@@ -71,7 +70,7 @@ def build_task(
     """Raises `TaskFaultError` with every fault, those already in `faults` included, if any is fatal."""
     if problem := path_problem(task_id):
         faults.add("id", problem)
-    note_misspelt(fields, _FIELDS, faults)
+    add_misspelt(fields, _TASK_FIELDS, faults)
     given = {name: value for name, value in fields.items() if value is not None}
     if isinstance(given.get("tags"), str):
         given["tags"] = [given["tags"]]
@@ -143,14 +142,15 @@ def _agree(
             names.append(name)
             kept.append(name)
             problem = f"{name!r} is asked for in the instructions but is not in the task's deliverables; it is added"
-            faults.add(f"{field}.deliverables", problem, fatal=False)
+            faults.add_note(f"{field}.deliverables", problem)
         else:
             problem = f"{name!r} is not one of the task's deliverables ({', '.join(names)}); the name is ignored"
-            faults.add(f"{field}.deliverables", problem, fatal=False)
+            faults.add_note(f"{field}.deliverables", problem)
     if isinstance(criterion.check, CellCheck) and not any(
         name.lower().endswith((".xlsx", ".xlsm")) for name in kept or names
     ):
-        faults.add(f"{field}.check", "looks for a cell, but the criterion sees no workbook", fatal=False)
+        problem = "looks for a cell, but the criterion sees no workbook"
+        faults.add_slip(f"{field}.check", problem, note=problem)
     seen = tuple(dict.fromkeys(kept))
     return criterion if seen == criterion.deliverables else criterion.model_copy(update={"deliverables": seen})
 
@@ -167,7 +167,10 @@ def build_criteria(raw: object, faults: Faults) -> dict[int, Criterion]:
         if not isinstance(item, dict):
             faults.add(field, "must be an object with id, title and match_criteria")
             continue
-        note_misspelt(item, _FIELDS, faults, f"{field}.")
+        add_misspelt(item, _CRITERION_FIELDS, faults, f"{field}.")
+        if isinstance(options := item.get("evaluation_options"), dict):
+            for name, meant in misspelt(options, ["include_docx_redlines"]).items():
+                faults.add_slip(f"{field}.evaluation_options.{name}", f"is not a field; did you mean {meant!r}?")
         fields = _criterion_fields(item)
         _drop_unusable(fields, faults, field)
         for name in ("id", "title", "match_criteria"):
@@ -176,7 +179,7 @@ def build_criteria(raw: object, faults: Faults) -> dict[int, Criterion]:
         if isinstance(given := fields.get("id"), str):
             if given in ids:
                 fields["id"] = f"{given}#{index + 1}"
-                faults.add(f"{field}.id", f"{given!r} is a duplicate; it is scored as {fields['id']!r}", fatal=False)
+                faults.add_note(f"{field}.id", f"{given!r} is a duplicate; it is scored as {fields['id']!r}")
             ids.add(fields["id"])
         try:
             criteria[index] = Criterion.model_validate(fields)
@@ -188,33 +191,56 @@ def build_criteria(raw: object, faults: Faults) -> dict[int, Criterion]:
             problem = f"{check.equals!r} is text, to which no tolerance applies; write a number without quotation marks"
             faults.add(f"{field}.check.equals", problem)
     if criteria and not any(criterion.weight for criterion in criteria.values()):
-        faults.add("criteria", "every weight is 0, so the weights are ignored", fatal=False)
+        problem = "every weight is 0, so nothing could be earned"
+        faults.add_slip("criteria", problem, note="every weight is 0, so the weights are ignored")
         return {index: criterion.model_copy(update={"weight": 1.0}) for index, criterion in criteria.items()}
     return criteria
 
 
 def _drop_unusable(fields: dict[str, Any], faults: Faults, field: str) -> None:
-    """Other tools use these two names otherwise, as for a weight of "high" or -5, and their tasks must still run."""
+    weight = fields.get("weight", 1)
+    problem = f"{weight!r} is not a number of 0 or more"
     try:
-        _WEIGHT.validate_python(fields.get("weight", 1))
+        _WEIGHT.validate_python(weight)
     except ValidationError:
-        problem = f"is ignored, as {fields.pop('weight')!r} is not a number of 0 or more"
-        faults.add(f"{field}.weight", problem, fatal=False)
+        del fields["weight"]
+        faults.add_slip(f"{field}.weight", problem, note=f"is ignored, as {problem}")
+    if isinstance(weight, bool):
+        faults.add_slip(f"{field}.weight", problem)
     if not isinstance(fields.get("issue", ""), str):
-        faults.add(f"{field}.issue", f"is ignored, as {fields.pop('issue')!r} is not a name", fatal=False)
+        problem = f"{fields.pop('issue')!r} is not a name"
+        faults.add_slip(f"{field}.issue", problem, note=f"is ignored, as {problem}")
 
 
-def note_misspelt(given: Mapping[str, Any], known: Iterable[str], faults: Faults, prefix: str = "") -> None:
-    """Other tools add fields of their own, so only a near miss of an absent field is worth a word."""
-    unknown = given.keys() - known
-    for key in sorted(unknown):
-        if near := get_close_matches(key.lower(), [name for name in known if name not in given], n=1, cutoff=0.85):
-            faults.add(prefix + key, f"is ignored; did you mean {near[0]!r}?", fatal=False)
+def misspelt(given: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """Find the names that nearly spell an absent field. Other tools add fields of their own, which are no slip."""
+    absent = [name for name in known if name not in given]
+    found = {key: _nearest(key, absent) or _one_key_off(key.lower(), absent) for key in given if key not in known}
+    return {key: meant for key, meant in sorted(found.items()) if meant}
+
+
+def add_misspelt(given: Collection[str], known: Collection[str], faults: Faults, prefix: str = "") -> None:
+    for key, meant in misspelt(given, known).items():
+        hint = f"did you mean {meant!r}?"
+        faults.add_slip(prefix + key, f"is not a field; {hint}", _nearest(key, [meant]) and f"is ignored; {hint}")
+
+
+def _nearest(key: str, names: Sequence[str]) -> str | None:
+    return next(iter(get_close_matches(key.lower(), names, n=1, cutoff=0.85)), None)
+
+
+def _one_key_off(key: str, names: Sequence[str]) -> str | None:
+    """Find a name whose letters were swapped, or one of them mistyped: too much of a short name for `_nearest`."""
+    for name in names:
+        wrong = sum(map(str.__ne__, key, name))
+        if len(key) == len(name) > 3 and (sorted(key) == sorted(name) or (wrong == 1 and len(name) > 4)):
+            return name
+    return None
 
 
 def _criterion_fields(item: Mapping[str, Any]) -> dict[str, Any]:
     # Parquet gives null for a field that only some criteria have.
-    fields = {name: item[name] for name in _OWN_FIELDS if item.get(name) is not None}
+    fields = {name: item[name] for name in Criterion.model_fields if item.get(name) is not None}
     for name in ("id", "issue"):
         if type(fields.get(name)) is int:
             fields[name] = str(fields[name])

@@ -20,10 +20,11 @@ from harvey_lab.models.prices import Prices
 from harvey_lab.sandboxes.docker.image import NETWORK_VARIABLE, Recipe
 from harvey_lab.sandboxes.facts import Limits
 from harvey_lab.scoring.answers import load_skill
-from harvey_lab.scoring.exclusions import as_scored
+from harvey_lab.scoring.exclusions import check_exclusions
 from harvey_lab.scoring.preflight import called_judges
 from harvey_lab.scoring.quote_sources import missing_sources
 from harvey_lab.settings import Settings
+from harvey_lab.tasks.export import assignment
 from harvey_lab.tasks.faults import refuse
 from harvey_lab.tasks.model import DeliverableTask, StoredTask
 from harvey_lab.tasks.sources import Source
@@ -52,9 +53,9 @@ class HarborExport:
                 raise InputError(f"{task_id} and another task would both be {name} in Harbor. Rename one.")
             if os.path.lexists(output / name):
                 raise InputError(f"{output / name} exists. Remove it, or choose another -o.")
-            for field, problem in missing_sources(task, source.document_sizes(task_id)):
+            for field, problem in missing_sources(task, source.store(task_id).documents.files):
                 raise refuse(source.location(task_id), field, problem)
-            as_scored(task, self.settings)
+            check_exclusions([task], self.settings)
         portable(self.settings)
         # A damaged file would otherwise be found by each trial's verifier, after its agent had been paid for.
         Prices.load(self.settings.prices)
@@ -91,6 +92,7 @@ class HarborExport:
         build_network = os.environ.get(NETWORK_VARIABLE)
         values = {
             "task": task,
+            "assignment": assignment(stored, settings, "/workspace/"),
             "name": name,
             "stored": stored,
             "settings": settings,
