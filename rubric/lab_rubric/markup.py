@@ -17,7 +17,8 @@ _COMMENT = _span("{>>", "<<}")
 _STRUCK = re.compile(r"~~(?<!\\~~)(?![\s~])([^\n]+?)~~")
 _LINE_BREAK = re.compile(r"<br ?/?>")
 _TAG = re.compile(r"</?(?:u|sup|sub)>")
-_NOTE_MARK = re.compile(r"\[\^\w+\](?!:)")
+# A footnote's mark, and the numbers of a PDF's lines and pages, which a quotation runs over.
+_NUMBERING = re.compile(r"\[\^\w+\](?!:)|^\[line \d+\]|^## Page \d+$", re.M)
 _UNDERSCORES = re.compile(r"_(?<![\w\\]_)_?(?=[^\W_])([^_\n]+)__?(?!\w)")
 _ESCAPE = re.compile(r"\\(?=[^\w\s]|_|hidden\b)")
 
@@ -73,6 +74,6 @@ def paragraphs(text: str) -> list[str]:
 
 
 def _unformatted(text: str) -> str:
-    text = _NOTE_MARK.sub("", _TAG.sub("", _LINE_BREAK.sub("\n", _ANCHOR.sub(r"\1", text))))
+    text = _NUMBERING.sub("", _TAG.sub("", _LINE_BREAK.sub("\n", _ANCHOR.sub(r"\1", text))))
     # A typed asterisk cannot be told from emphasis, so all go, from both sides of any comparison.
     return _ESCAPE.sub("", _UNDERSCORES.sub(r"\1", text)).replace("*", "")

@@ -137,6 +137,11 @@ def test_the_audit_reads_through_markup_to_either_side_of_a_redline():
     assert (audit.found, audit.unverified) == (found, unverified)
 
 
+def test_a_quotation_runs_over_a_pleadings_line_and_page_numbers():
+    source = "## Page 1\n\n[line 28]   deliver the equipment\n\n## Page 2\n\n[line 1]   within fourteen days"
+    assert audit_quotes(["“the equipment within fourteen days”"], [source]).unverified == ()
+
+
 def test_the_audit_reads_no_more_sources_than_it_needs():
     sources = iter(["nothing here", SOURCE, "unread"])
     assert audit_quotes(["no quotation"], sources).found == ()
