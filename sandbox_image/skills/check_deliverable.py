@@ -1,4 +1,7 @@
-"""Show a deliverable as its reader will get it, and list what would spoil it. Exits with 1 if there is a problem."""
+"""Show a deliverable as its reader will get it, and list what would spoil it. Exits with 1 if there is a problem.
+
+A workbook is also finished: its formulas' values are stored, and its rows are made tall enough for wrapped text.
+"""
 
 import argparse
 import os
@@ -17,8 +20,8 @@ _CHANGE = re.compile(r"(\+\+|--)\}\[([^\]]*)\]")
 _WARNINGS = {
     r"\{\\(?:\+\+|--|>>)": "typed markup such as {++this++} is not a tracked change or a comment. Use docx/redline.py",
     r"(?m)\\\*\*|\*\\\*|^\\(?:#{1,6} |\|)": "Markdown shows as raw signs. Convert it with docx/md_to_docx.py",
-    r"</(?:center|div|span|font|table|h[1-6])>": "HTML shows as raw tags",
-    r"(?i)\[(?:TODO|TBD|insert|placeholder)\b[^\]]*\]|lorem ipsum": "a placeholder may be left in",
+    r"</(?:center|div|span|font|table|h[1-6]|su[bp])>": "HTML shows as raw tags",
+    r"(?i)\[(?:TODO|TBD|TOC|insert|placeholder)\b[^\]]*\]|lorem ipsum": "a placeholder may be left in",
 }
 
 
@@ -66,6 +69,24 @@ def warnings(parsed: Parsed) -> Iterator[str]:
             yield f"{advice}: {parsed.text[found.start() : found.end() + 40]!r}."
 
 
+def finish(path: Path, parsed: Parsed) -> Iterator[str]:
+    """Finish a workbook, and yield warnings about what could not be mended."""
+    from finish_workbook import finish_workbook
+
+    try:
+        done = finish_workbook(path, parsed.cells)
+    except Exception as error:  # openpyxl raises many kinds, on files that Excel and the reader open
+        yield f"its values could not be stored, nor its rows fitted: {error}"
+        return
+    if done.values or done.rows:
+        print(f"-- Saved it with the values of {done.values} formula(s), and {done.rows} row(s) fitted to their text.")
+    if done.cut_off:
+        yield (
+            f"{len(done.cut_off)} cell(s) have more wrapped text than their row has room for:"
+            f" {', '.join(done.cut_off[:20])}. Leave the row's height unset, or widen the column."
+        )
+
+
 def summary(parsed: Parsed) -> Iterator[str]:
     yield f"{parsed.kind}, {len(parsed.text):,} characters"
     changes = Counter((author, sign) for sign, author in _CHANGE.findall(parsed.text))
@@ -92,9 +113,13 @@ def check(path: Path, folder: Path, full: bool) -> bool:
             if not full and len(parsed.text) > _PREVIEW_CHARS:
                 print("[… --full shows the rest]")
             print(f"-- {'; '.join(summary(parsed))}")
+            if parsed.kind == "xlsx" and not path.is_symlink() and path.parent.resolve() == folder.resolve():
+                notes += finish(path, parsed)
     for line in [*(f"WARNING: {note}" for note in notes), *(f"PROBLEM: {problem}" for problem in problems)]:
         print(line)
-    if not problems:
+    if notes and not problems:
+        print(f"{path.name} can be read, but look into each warning.")
+    elif not problems:
         print(f"OK: {path.name} can be read. Check that this is exactly the name that the task asks for.")
     return not problems
 

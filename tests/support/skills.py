@@ -21,7 +21,7 @@ def run_script(name, *arguments):
     script = SKILLS / name
     with (
         patch.object(sys, "argv", [name, *map(str, arguments)]),
-        patch.object(sys, "path", [str(SKILLS / "docx"), *sys.path]),
+        patch.object(sys, "path", [str(script.parent), *sys.path]),
     ):
         try:
             runpy.run_path(str(script), run_name="__main__")

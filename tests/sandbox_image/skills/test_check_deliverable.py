@@ -1,10 +1,12 @@
 import re
+from datetime import datetime
 
 import docx
 import openpyxl
 import pytest
 from openpyxl.styles import Alignment, Font
 from openpyxl.styles.numbers import BUILTIN_FORMATS
+from openpyxl.worksheet.formula import ArrayFormula
 
 from support.skills import SKILLS, make_docx, run_script, text
 from support.workbooks import sheet_with
@@ -102,3 +104,32 @@ def test_a_number_too_wide_for_its_column_is_pointed_out(tmp_path, check, value,
     status, report = check("sums.xlsx")
     assert status is None
     assert ("show as ### because the column is too narrow: Fees!A1." in report) == warns
+
+
+def test_a_checked_workbook_holds_its_values_and_reads_as_before(tmp_path, check):
+    formulas = {"B1": "=A1/3", "C1": '="a<"&A1', "D1": "=A1>1", "E1": "=DATE(2026,3,1)", "F1": '=IF(A1,"","")'}
+    sheet = sheet_with({"A1": 2, "A2": 5, **formulas, "B2": ArrayFormula("B2:B3", "=A1:A2*2"), "C3": "kept"})
+    sheet["E1"].number_format = "d/m/yy"
+    sheet.parent.save(path := tmp_path / "sums.xlsx")
+    before = text(path)
+    assert "values of 6 formula(s)" in check("sums.xlsx")[1]
+    stored = openpyxl.load_workbook(path, data_only=True).active
+    assert [cell.value for cell in stored[1]] == [2, 2 / 3, "a<2", True, datetime(2026, 3, 1), None]
+    assert [stored[address].value for address in ("B2", "B3", "C3")] == [4, 10, "kept"]
+    assert text(path) == before and openpyxl.load_workbook(path).active["B1"].value == "=A1/3"
+    assert "Saved" not in check("sums.xlsx")[1]
+
+
+def test_wrapped_rows_are_fitted_and_one_set_too_low_by_hand_is_pointed_out(tmp_path, check):
+    long = "The agreement prevails over the invoices. " * 2
+    sheet = sheet_with({"A1": long, "A2": long, "A3": "one\ntwo", "A4": long, "A5": "short", "A6": long})
+    sheet.column_dimensions["A"].width = sheet.column_dimensions["B"].width = 25
+    sheet.merge_cells("A2:B2")
+    sheet.row_dimensions[4].height = 15
+    for row in range(1, 6):
+        sheet.cell(row, 1).alignment = Alignment(wrap_text=True)
+    sheet.parent.save(tmp_path / "notes.xlsx")
+    _, report = check("notes.xlsx")
+    rows = openpyxl.load_workbook(tmp_path / "notes.xlsx").active.row_dimensions
+    assert [rows[row].height for row in range(1, 7)] == [60, 30, 30, 15, None, None]
+    assert "room for: Fees!A4." in report and "OK" not in report

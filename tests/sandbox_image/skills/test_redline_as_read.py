@@ -4,7 +4,7 @@ import docx
 import pytest
 from docx.oxml import parse_xml
 
-from support.skills import compare, redline, run_script, text, words
+from support.skills import compare, make_docx, redline, run_script, text, words
 from support.word_files import NAMESPACES, field, p, r, val
 
 UP = val("vertAlign", "superscript")
@@ -74,3 +74,20 @@ def test_a_section_break_does_not_shift_the_clause_that_an_edit_names(tmp_path):
     body = p(r(""), numbered + "<w:sectPr/>") + p("Rent is due.", numbered) + p("Tax is due.", numbered)
     result = redline(tmp_path, source(tmp_path, body), [{"find": "due", "in": "2.", "replace": "waived"}])
     assert words(result, "accept") == ["1. Rent is due.", "2. Tax is waived."]
+
+
+@pytest.mark.parametrize(
+    ("find", "replace", "result"),
+    [
+        ("**Price*** is a*b*c of *list*", "**Price*** is a*b*d of *list*", "Price* is a*b*d of list per unit.*"),
+        ("*** is a*b*c of *list", "*** was a*b*c of *list", "Price* was a*b*c of list per unit.*"),
+        ("of *list", "off *list", "Price* is a*b*c off list per unit.*"),
+        ("a*b*c", "a*e*c", "Price* is a*e*c of list per unit.*"),
+        ("list* per unit.*", "list* per case.*", "Price* is a*b*c of list per case.*"),
+        ("Price* is", "**Cost** is", "Cost is a*b*c of list per unit.*"),
+    ],
+)
+def test_a_quotation_may_mix_the_documents_own_stars_with_emphasis(tmp_path, find, replace, result):
+    source = make_docx(tmp_path, r"**Price**\* is a\*b\*c of *list* per unit.\*")
+    redline(tmp_path, source, [{"find": find, "replace": replace}], "--clean", tmp_path / "clean.docx")
+    assert docx.Document(tmp_path / "clean.docx").paragraphs[0].text == result

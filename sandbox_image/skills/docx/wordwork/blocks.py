@@ -1,7 +1,7 @@
 """Text as the scripts hold it between Markdown and Word: spans, paragraphs and tables."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 _ORDINAL = r"(?:\d{1,3}|[a-z]{1,2}|[ivxlc]{1,6}|[A-Z]|[IVXLC]{1,6})"
@@ -13,6 +13,8 @@ LABEL = re.compile(
     re.VERBOSE,
 )
 """A clause number or bullet at the start of a paragraph, with the space after it."""
+_APOSTROPHE = re.compile(r"(?<=\w)'(?=[^\W\d])|'\d\d(?:s\b| Act\b|(?=[.,;)]\s)|\.?$)")
+"""One inside a word, or at the start of a year, as in the '33 Act."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Span:
     underline: bool = False
     strike: bool = False
     superscript: bool = False
+    subscript: bool = False
     code: bool = False
     link: str = ""
     footnote: str = ""
@@ -90,6 +93,42 @@ def cut(spans: Iterable[Span], start: int, end: int | None = None) -> list[Span]
             kept.append(replace(span, text=text))
         offset += len(span.text)
     return kept
+
+
+def paragraphs_of(blocks: Iterable[Block]) -> Iterator[Para]:
+    """Yield every paragraph, those in tables included."""
+    for block in blocks:
+        if isinstance(block, Table):
+            yield from (paragraph for row in block.rows for cell in row for paragraph in cell)
+        elif isinstance(block, Para):
+            yield block
+
+
+def typeset(spans: Sequence[Span], lead: str = "", *, curly: bool = True) -> list[Span]:
+    """Curl the quotation marks, and tie each section sign to its number, in spans that follow `lead`."""
+    text = re.sub(r"(?<=[§¶]) (?=\S)", "\xa0", lead + text_of(spans))
+    text = (_curled(text) if curly else text)[len(lead) :]
+    done = []
+    for span in spans:
+        done.append(span if span.code else replace(span, text=text[: len(span.text)]))
+        text = text[len(span.text) :]
+    return done
+
+
+def _curled(text: str) -> str:
+    signs, is_open = list(text), {"'": False, '"': False}
+    for found in re.finditer("['\"“”]", text):
+        at, mark = found.start(), found[0]
+        before, after = signs[at - 1] if at else " ", text[at + 1 : at + 2].strip()
+        if mark in "“”":
+            is_open['"'] = mark == "“"
+        elif _APOSTROPHE.match(text, at):
+            signs[at] = "’"
+        elif after and (before.isspace() or before in "([{“‘" or (before in "—–-/:=" and not is_open[mark])):
+            signs[at], is_open[mark] = "‘" if mark == "'" else "“", True
+        elif is_open[mark] or not before.isdigit():  # feet and inches stay straight
+            signs[at], is_open[mark] = "’" if mark == "'" else "”", False
+    return "".join(signs)
 
 
 def label_of(text: str) -> str:

@@ -17,12 +17,15 @@ from docx.oxml.ns import qn
 from docx.shared import Inches, Mm, Pt, RGBColor, Twips
 from docx.text.paragraph import Paragraph
 
-from wordwork.blocks import Block, Break, Item, Para, Span, Table, cut
+from wordwork import contents
+from wordwork.blocks import Block, Break, Item, Para, Span, Table, cut, paragraphs_of
 from wordwork.ooxml import Element, W, field_runs, make, make_run, remove, set_numbering, tags
 
 _STEP = 540
 """One level of indentation, in twips."""
-_HEADINGS = {"Title": 16, "Heading 1": 13, "Heading 2": 12, **{f"Heading {level}": 11 for level in range(3, 7)}}
+_HEADINGS = {"Title": 16, "TOC Heading": 13, "Heading 1": 13, "Heading 2": 12}
+_HEADINGS |= {f"Heading {level}": 11 for level in range(3, 7)}
+_MOST_ROW_LINES = 28
 _ALIGNS = {"center": WD_ALIGN_PARAGRAPH.CENTER, "right": WD_ALIGN_PARAGRAPH.RIGHT}
 
 
@@ -106,32 +109,43 @@ class _Writer:
         # python-docx's own add_paragraph searches the whole body for its end each time.
         end = self.document.add_paragraph()
         last: Element = end._p
-        new_page = False
-        for block in blocks:
+        headings: list[tuple[int, Paragraph]] = []
+        marker: Paragraph | None = None
+        for before, block, after in zip([None, *blocks], blocks, [*blocks[1:], None], strict=False):
+            new_page = before == Break(page=True)
             if isinstance(block, Table):
                 if new_page:
                     end.insert_paragraph_before().paragraph_format.page_break_before = True
                 last.addprevious(self._table(block))
-                end.insert_paragraph_before().paragraph_format.space_after = Pt(0)
+                # Word joins two tables that touch, and a document cannot end with one.
+                if not isinstance(after, Para):
+                    end.insert_paragraph_before().paragraph_format.space_after = Pt(0)
             elif isinstance(block, Para):
                 paragraph = end.insert_paragraph_before()
                 level = block.heading - (title is not None)
-                self._fill(paragraph, block, "Title" if block is title else f"Heading {level}" if block.heading else "")
-                if new_page:
-                    paragraph.paragraph_format.page_break_before = True
+                if marker is None and contents.MARKER.fullmatch(block.text):
+                    titled = isinstance(before, Para) and contents.TITLE.fullmatch(before.text)
+                    self._fill(paragraph, Para([] if titled else [Span("Contents")]), "TOC Heading")
+                    marker = paragraph
+                elif block.heading and contents.TITLE.fullmatch(block.text):
+                    self._fill(paragraph, block, "TOC Heading")
+                else:
+                    self._fill(paragraph, block, "Title" if block is title else f"Heading {level}" * (level > 0))
+                    if 0 < level <= contents.LEVELS:
+                        headings.append((level, paragraph))
+                _set_apart(paragraph, block, before, after)
             elif not block.page:
                 border = make("bottom", val="single", sz=6, space=1, color="808080")
                 last.addprevious(
                     make("p", make("pPr", make("pBdr", border), make("spacing", line=120, lineRule="exact")))
                 )
-            new_page = block == Break(page=True)
         remove([last])
+        if marker is not None:
+            contents.add_contents(self.document, marker, headings, self.width)
 
     def _take_notes(self, blocks: Sequence[Block]) -> list[Block]:
         """Set aside the footnotes that the text refers to, and return the other blocks."""
-        paragraphs = [block for block in blocks if isinstance(block, Para)]
-        paragraphs += [p for b in blocks if isinstance(b, Table) for row in b.rows for cell in row for p in cell]
-        cited = {span.footnote for paragraph in paragraphs for span in paragraph.spans[1:] if span.footnote}
+        cited = {span.footnote for paragraph in paragraphs_of(blocks) for span in paragraph.spans[1:] if span.footnote}
         rest: list[Block] = []
         note: list[Span] | None = None
         for block in blocks:
@@ -213,11 +227,16 @@ class _Writer:
         widths = _column_widths(block, self.width)
         table = self.document.add_table(0, len(widths), "Table Grid")
         table.autofit = False
+        small = len(block.rows) <= 8 and sum(len(each.text) for each in paragraphs_of([block])) < 600
         for column, width in zip(table.columns, widths, strict=True):
             column.width = Twips(width)
         for position, cells in enumerate(block.rows):
             row = table.add_row()
             heads = block.header and position == 0
+            # A small table stays on one page. In a large one, neither the header nor the last row is left alone.
+            keeps = position < len(block.rows) - 1 and (small or heads or position == len(block.rows) - 2)
+            if fits_a_page(cells, widths):
+                row._tr.get_or_add_trPr().append(make("cantSplit"))
             if heads:
                 row._tr.get_or_add_trPr().append(make("tblHeader"))
             for index, cell in enumerate(row.cells):
@@ -227,10 +246,36 @@ class _Writer:
                     paragraph = cell.add_paragraph() if number else cell.paragraphs[0]
                     spans = [replace(span, bold=span.bold or heads) for span in content.spans]
                     self._fill(paragraph, replace(content, spans=spans), "Table Text")
+                    if keeps:
+                        paragraph.paragraph_format.keep_with_next = True
                     if index < len(block.aligns) and block.aligns[index] in _ALIGNS:
                         paragraph.alignment = _ALIGNS[block.aligns[index]]
         element: Element = table._tbl
         return element
+
+
+def _set_apart(paragraph: Paragraph, block: Para, before: Block | None, after: Block | None) -> None:
+    """Leave room between a paragraph and the table, list or page break beside it."""
+    layout = paragraph.paragraph_format
+    if before == Break(page=True):
+        layout.page_break_before = True
+    if isinstance(before, Table):
+        layout.space_before = Pt(14 if block.heading else 10)
+    if isinstance(after, Table):
+        layout.space_after = Pt(10)
+    elif block.item and not (isinstance(after, Para) and (after.item or after.indent)):
+        layout.space_after = Pt(8)
+    if isinstance(after, Table) and len(block.text) < 200 and not block.item:
+        layout.keep_with_next = True
+
+
+def fits_a_page(cells: Sequence[Sequence[Para]], widths: Sequence[int]) -> bool:
+    """Estimate whether a row can be kept whole. Word cuts off a row that may not split and is taller than the page."""
+    lines = (
+        sum(1 + len(line) * 105 // max(width - 220, 105) for each in cell for line in each.text.split("\n"))
+        for cell, width in zip(cells, widths, strict=False)
+    )
+    return max(lines, default=0) <= _MOST_ROW_LINES
 
 
 def _column_widths(table: Table, total: int) -> list[int]:

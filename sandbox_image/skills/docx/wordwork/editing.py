@@ -11,6 +11,7 @@ from wordwork.draft import Draft
 from wordwork.edits import Edit, read_edit
 from wordwork.finding import Finder, Match, inline_spans
 from wordwork.inserting import new_row, place
+from wordwork.markdown import with_stars_of
 from wordwork.ooxml import Element, W, ancestor
 from wordwork.revising import delete, insert, new_blocks, revise, revise_row
 from wordwork.tracking import delete_row, rewrite
@@ -59,7 +60,7 @@ class _Editor:
         if edit.action == "find" and edit.text is None and (struck := self._struck(edit)):
             results = [struck]
         elif edit.action == "find":
-            results = [self._replace(match, edit.text) for match in self._matches(edit)]
+            results = [self._replace(match, edit.target, edit.text) for match in self._matches(edit)]
         else:
             match = self.finder.anchor(edit.target, edit.within, edit.occurrence)
             results = [self._row(edit, match) if "row" in edit.action else self._paragraphs(edit, match)]
@@ -86,7 +87,7 @@ class _Editor:
         found = self.finder.choose(edit.target, found, edit.within, edit.occurrence)
         return found if edit.everywhere else [self.finder.only(edit.target, found, or_all=True)]
 
-    def _replace(self, match: Match, new: str | None) -> list[Element]:
+    def _replace(self, match: Match, quoted: str, new: str | None) -> list[Element]:
         draft, first, last = self.draft, match.paragraphs[0], match.paragraphs[-1]
         start = max(match.start, 0)
         if new is None:
@@ -100,6 +101,7 @@ class _Editor:
                 and left < right
             ]
         before, after = draft.texts[first][:start], draft.texts[last][max(match.end, 0) :]
+        new = with_stars_of(draft.texts[first][start : match.end if first is last else None], quoted, new)
         blocks = new_blocks(draft, new)
         if first is last and len(blocks) <= 1 and not re.search(r"\n\s*\n", new) and (new + before + after).strip():
             spans = inline_spans(re.sub(r"^#+ ", "", new) if not before else new)
@@ -118,7 +120,8 @@ class _Editor:
 
     def _paragraphs(self, edit: Edit, match: Match) -> list[Element]:
         first, last = match.paragraphs[0], match.paragraphs[-1]
-        blocks = new_blocks(self.draft, edit.text or "")
+        old = self.draft.texts[first] if edit.action == "replace_paragraph" else ""
+        blocks = new_blocks(self.draft, with_stars_of(old, "", edit.text or ""))
         if edit.action.startswith("insert"):
             like = self.finder.anchor(edit.like).paragraphs[0] if edit.like else None
             if edit.action == "insert_before":
@@ -138,7 +141,9 @@ class _Editor:
         row = ancestor(match.paragraphs[0], "tr")
         if row is None:
             raise InputError(f'"{edit.target}" is not in a table. Quote words from one cell of the row.')
-        cells = [[block for block in new_blocks(self.draft, cell) if isinstance(block, Para)] for cell in edit.cells]
+        old = " ".join(self.draft.texts.get(paragraph, "") for paragraph in row.iter(W + "p"))
+        texts = [with_stars_of(old, "", cell) for cell in edit.cells]
+        cells = [[block for block in new_blocks(self.draft, text) if isinstance(block, Para)] for text in texts]
         if edit.action == "delete_row":
             return delete_row(self.draft, row)
         if edit.action == "replace_row":

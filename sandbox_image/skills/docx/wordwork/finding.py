@@ -18,7 +18,9 @@ from wordwork.ooxml import Element, W, ancestor
 from wordwork.revising import as_accepted
 
 _WORD_START, _WORD_END = rf"(?<![^\W{RAISED}])(?<!\d[.,])", rf"(?![^\W{RAISED}]|(?<=\d)[.,]\d)"
-_ALIKE = {" ": r"\s+", "'": "['‘’]", '"': '["“”]', "-": f"[{DASHES}]+", "...": r"(?:\.\.\.|…)"}
+_ANY_STARS = "\ue000"
+"""Stands for stars that may be emphasis, the document's own, or both."""
+_ALIKE = {_ANY_STARS: r"\**", " ": r"\s+", "'": "['‘’]", '"': '["“”]', "-": f"[{DASHES}]+", "...": r"(?:\.\.\.|…)"}
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,13 @@ def inline_spans(text: str) -> list[Span]:
 
 
 def _readings(quoted: str) -> Iterator[str]:
+    """Yield the texts that a quotation may stand for, the most literal first."""
     yield quoted
     yield drawn(inline_spans(quoted))
     yield " ".join(span_text for block in read_paragraphs(as_accepted(quoted)) if (span_text := block.text))
     # A quotation may start or end in the middle of bold text.
     yield drawn(inline_spans(re.sub(r"\*+|~~|</?u>|\]\{\.\w+\}", "", quoted)))
+    yield drawn(inline_spans(re.sub(r"(?:\\?\*)+", _ANY_STARS, re.sub(r"~~|</?u>", "", quoted))))
 
 
 class Finder:
@@ -73,7 +77,7 @@ class Finder:
 
     def _search(self, quoted: str, text: str, flags: re.RegexFlag = re.NOFLAG) -> list[Match]:
         for reading in _readings(quoted):
-            if not reading.strip():
+            if not reading.replace(_ANY_STARS, "").strip():
                 continue
             pieces = re.findall(r"\.\.\.|.", fold(reading).strip())
             core = "".join(_ALIKE.get(piece) or re.escape(piece) + f"[{UNDRAWN}]*" for piece in pieces)

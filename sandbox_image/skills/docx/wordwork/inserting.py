@@ -7,6 +7,7 @@ from copy import deepcopy
 from wordwork import InputError
 from wordwork.blocks import Para, Span, Table, cut, label_of, label_shape
 from wordwork.clauses import is_heading
+from wordwork.compose import fits_a_page
 from wordwork.draft import REVISIONS, Draft
 from wordwork.ooxml import Element, W, make, remove, set_numbering, tags
 from wordwork.tracking import joined_to, mark_row, note_renumbering, set_mark, styled_runs, usual_format
@@ -121,7 +122,7 @@ def new_table(draft: Draft, block: Table, near: Element) -> Element:
     table = make("tbl", make("tblPr", make("tblW", w=5000, type="pct"), borders), grid)
     properties = usual_format(draft.runs(_template(draft, near, Para([Span("text")]), numbers_typed=False)))
     for position, cells in enumerate(block.rows):
-        row = make("tr")
+        row = make("tr", make("trPr", *[make("cantSplit")] * fits_a_page(cells, [9000 // columns] * columns)))
         mark_row(draft, row, "ins")
         for blocks in [*cells, *[list[Para]()] * (columns - len(cells))]:
             heads = block.header and position == 0

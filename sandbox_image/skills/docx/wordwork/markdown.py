@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from difflib import SequenceMatcher
 from itertools import count, pairwise
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block.table import escapedSplit
 from markdown_it.tree import SyntaxTreeNode
 
-from wordwork.blocks import Block, Break, Item, Para, Span, Table, label_of
+from wordwork.blocks import Block, Break, Item, Para, Span, Table, label_of, text_of
 from wordwork.pandoc_tables import TextTable, split_tables
 
 # Indented text is a sub-clause, not code; "[Name]: Smith" is text, not a link definition; and a rule under a line
@@ -17,10 +18,14 @@ from wordwork.pandoc_tables import TextTable, split_tables
 _PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 _PARSER.disable(["code", "reference", "html_block", "lheading"])
 
-_TAGS = {"u": "underline", "b": "bold", "strong": "bold", "i": "italic", "em": "italic", "sup": "superscript"}
+_TAGS = {"u": "underline", "b": "bold", "strong": "bold", "i": "italic", "em": "italic"}
+_TAGS |= {"sup": "superscript", "sub": "subscript", "s": "strike"}
 _MARKS = {"strong": "bold", "em": "italic", "s": "strike"}
 _PANDOC_SPAN = re.compile(r"(?<!\\)\[((?:\\.|[^\[\]\\]|\[[^\[\]]*\])*)\]\{([.#][^{}]*)\}", re.DOTALL)
-_BLANK = re.compile(r"(?<!\\)_{2,}|(?<=\[)\*+(?=\])")
+# A blank to fill in, a redaction such as [***], and a product such as 5*12*100.
+_NOT_EMPHASIS = re.compile(r"(?<!\\)_{2,}|(?<=\[)\*+(?=\])|(?<=\d)\*(?=\d)")
+_STAR = re.compile(r"(?<!\\)\*")
+_TABLE_RULE = re.compile(r"([ >]*)(?=.*\|)\|?( *:?-+:? *(?:\| *:?-+:? *)*)\|? *")
 _FOOTNOTE = re.compile(r"(\[\^[\w-]+\])")
 _CAPTION = re.compile(r"\*\*[^*]{1,30}(:\*\*|\*\*:)|[A-Z][A-Za-z]{1,10}:\s|\[\^[\w-]+\]:")
 _CENTRED = re.compile(r"(?ms)^<(?:center|(?:div|p) [^<>]*\bcenter\b[^<>]*)>(.*?)</(?:center|div|p)> *$")
@@ -55,7 +60,42 @@ def _tables_and_blocks(text: str) -> Iterator[Block]:
         if isinstance(part, TextTable):
             yield Table([[read_paragraphs(cell) for cell in row] for row in part.rows], part.header)
         else:
-            yield from _blocks(SyntaxTreeNode(_PARSER.parse(part)), part.split("\n"), 0)
+            lines = _with_rules_fitted(part.split("\n"))
+            yield from _blocks(SyntaxTreeNode(_PARSER.parse("\n".join(lines))), lines, 0)
+
+
+def _with_rules_fitted(lines: list[str]) -> list[str]:
+    """Give a table's rule as many cells as its header has, without which Markdown sees no table."""
+    in_table = False
+    for at, (header, line) in enumerate(pairwise(lines), 1):
+        in_table &= "|" in header
+        if not in_table and "|" in header and (rule := _TABLE_RULE.fullmatch(line)):
+            width = len(escapedSplit(re.sub(r"^\||(?<!\\)\|$", "", header.strip(" >"))))
+            lines[at] = f"{rule[1]}|{'|'.join([*rule[2].split('|'), *['---'] * width][:width])}|"
+            in_table = True
+    return lines
+
+
+def with_stars_of(old: str, quoted: str, markdown: str) -> str:
+    """Return a replacement in which no star is misread, given the document's text and the quotation of it.
+
+    A star that repeats one of the document's own is text. One that repeats only the quotation's is emphasis, and is
+    dropped if the quotation began or ended inside that emphasis.
+    """
+    if "*" not in markdown:
+        return markdown
+    own, copied = _repeats(old, markdown), _repeats(quoted, markdown)
+    escaped = _STAR.sub(lambda star: "\\*" if star.start() in own else "*", markdown)
+    for reading in (escaped, markdown):
+        if text_of(read_spans(reading)).count("*") <= reading.count("\\*"):
+            return reading
+    return _STAR.sub(lambda star: "\\*" if star.start() in own else "*" * (star.start() not in copied), markdown)
+
+
+def _repeats(earlier: str, text: str) -> set[int]:
+    """Return the offsets at which `text` repeats two or more characters of `earlier`."""
+    blocks = SequenceMatcher(None, earlier, text, autojunk=False).get_matching_blocks() if "*" in earlier else []
+    return {at for _, start, size in blocks if size > 1 for at in range(start, start + size)}
 
 
 def read_paragraphs(text: str) -> list[Para]:
@@ -66,9 +106,10 @@ def read_paragraphs(text: str) -> list[Para]:
 def read_spans(text: str) -> list[Span]:
     """Inline Markdown, keeping the white space at its ends."""
     text = _PANDOC_SPAN.sub(lambda span: f"<u>{span[1]}</u>" if "underline" in span[2] else span[1], xml_safe(text))
-    text = _BLANK.sub(lambda blank: "".join(f"\\{char}" for char in blank[0]), text)
+    text = _NOT_EMPHASIS.sub(lambda blank: "".join(f"\\{char}" for char in blank[0]), text)
     text = re.sub(r"(?<![-\\])-{2,3}(?![->])(?<!<!--)", lambda dash: "–" if len(dash[0]) == 2 else "—", text)
     text = re.sub(r"(?<![\\\[])\^(\w+)\^", r"<sup>\1</sup>", text)
+    text = re.sub(r"(?<=[A-Za-z])~(\w+)~(?!~)", r"<sub>\1</sub>", text)
     style, spans = Span(""), list[Span]()
     for token in _PARSER.parseInline(text)[0].children or []:
         kind, _, edge = token.type.rpartition("_")

@@ -57,7 +57,7 @@ def make_run(span: Span, properties: Element | None = None) -> Element:
         remove(element.iter(*tags("rPrChange", "ins", "del", "moveFrom", "moveTo", "vanish")))
     run = Run(cast(CT_R, element), None)  # type: ignore[arg-type]  # a run needs its parent only for styles
     run.text = span.text
-    for name in ("bold", "italic", "underline", "strike", "superscript"):
+    for name in ("bold", "italic", "underline", "strike", "superscript", "subscript"):
         if getattr(span, name):
             setattr(run.font, name, True)
     if span.code:

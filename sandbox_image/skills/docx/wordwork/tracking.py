@@ -9,7 +9,7 @@ from lxml import etree
 
 from parse_doc.superscripts import RAISED, lowered, raised
 from wordwork import InputError
-from wordwork.blocks import Span, text_of
+from wordwork.blocks import Span, typeset
 from wordwork.diffing import Change, word_changes
 from wordwork.draft import REVISIONS, Draft, run_text
 from wordwork.ooxml import Element, W, ancestor, first_child, make, make_run, parent_of, remove, tags
@@ -137,16 +137,8 @@ def styled_runs(draft: Draft, spans: list[Span], base: Element | None, own_bold:
     if own_bold and base is not None:
         base = deepcopy(base)
         remove(base.iterchildren(*tags("b", "bCs")))
-    text = text_of(spans)
-    if draft.curly_quotes:
-        opened = re.sub(r"""(?<![^\s(\[—–“"])["']""", lambda quote: "“" if quote[0] == '"' else "‘", lead + text)
-        text = opened[len(lead) :].replace('"', "”").replace("'", "’")
-    runs, at = [], 0
-    for span in spans:
-        for piece in _with_superscripts(replace(span, text=text[at : at + len(span.text)])):
-            runs.append(make_run(piece, base))
-        at += len(span.text)
-    return runs
+    spans = typeset(spans, lead, curly=draft.curly_quotes)
+    return [make_run(piece, base) for span in spans for piece in _with_superscripts(span)]
 
 
 def _with_superscripts(span: Span) -> Iterator[Span]:
