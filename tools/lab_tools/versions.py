@@ -2,5 +2,5 @@
 
 TOOLS = "v1"
 """The tools' schemas and results, and the programs and limits of the sandbox."""
-SKILLS = "v2"
+SKILLS = "v3"
 """The guides and scripts in `/workspace/skills`."""
