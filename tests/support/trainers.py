@@ -37,7 +37,7 @@ def harbor_run(tasks, agent, jobs, *flags, **variables):
     (plugins / "docker-compose").symlink_to(program("harbor", "docker-compose"))
     # The classic builder needs no buildx, and finds the layers of `harvey-lab image build` in its cache.
     variables |= {"DOCKER_CONFIG": str(plugins.parent), "DOCKER_BUILDKIT": "0"}
-    command = [program("harbor", "harbor"), "run", "-p", tasks, "-a", agent, "-y", "-o", jobs, "--job-name", "job"]
-    run(*command, *flags, **variables)
+    command = [program("harbor", "harbor"), "run", "-c", tasks / "job.yaml", "-a", agent, "-y", "-o", jobs]
+    run(*command, "--job-name", "job", *flags, **variables)
     trials = [(json.loads(path.read_text()), path.parent) for path in jobs.glob("job/*/result.json")]
     return {result["task_name"].rpartition("__")[2]: (result, folder) for result, folder in trials}

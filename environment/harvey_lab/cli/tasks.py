@@ -89,6 +89,10 @@ def export(
     agent_network: Annotated[
         bool, typer.Option("--agent-network", help="For Harbor's agents that install themselves.")
     ] = False,
+    compose_only: Annotated[
+        bool,
+        typer.Option("--compose-only", help="Ban the network by Compose alone, for Docker with no buildx or registry."),
+    ] = False,
     env_args: options.EnvArgs = None,
 ) -> None:
     """Lay out tasks for an outside agent, or for Harbor."""
@@ -96,8 +100,8 @@ def export(
     from harvey_lab.tasks.export import export_tasks
     from harvey_lab.tasks.selection import select
 
-    if form != "harbor" and (agent_network or judge_flags != options.JudgeFlags()):
-        raise InputError("--agent-network and the judge's flags go with --format harbor.")
+    if form != "harbor" and (agent_network or compose_only or judge_flags != options.JudgeFlags()):
+        raise InputError("--agent-network, --compose-only and the judge's flags go with --format harbor.")
     selection = task_flags.selection()
     opened = task_flags.open_source(source)
     chosen = [task.id for task in select(opened.tasks(), selection)]
@@ -105,8 +109,9 @@ def export(
     if form == "harbor":
         from harvey_lab.trainers.harbor.export import HarborExport
 
-        HarborExport(settings, agent_network).write(opened, chosen, output)
-        advice = f"Run them with `harbor run -p {output} -a AGENT`. Harbor's mean counts a judge's failure as 0."
+        variables = HarborExport(settings, agent_network, compose_only).write(opened, chosen, output)
+        needs = f", with {' and '.join(variables)} set" if variables else ""
+        advice = f"Run them with `harbor run -c {output / 'job.yaml'} -a AGENT`{needs}."
     else:
         export_tasks(opened, chosen, output, settings)
         advice = "`harvey-lab score` scores what each output/ then holds."

@@ -28,14 +28,20 @@ def compose(folder):
 
 
 def test_only_the_verifier_gets_the_rubric_and_only_the_name_of_the_key(word_judge, tmp_path):
-    title = 'A "memo"\\ on\n§ 7 \U0001f4dc\x7f'
-    write_task(tmp_path / "tasks/law/a memo", title=title, criteria=[criterion(match_criteria="the secret point")])
+    place = 'A "memo"\\ on\n§ 7 \U0001f4dc\x7f'
+    write_task(
+        tmp_path / "tasks/law/a memo", jurisdiction=place, criteria=[criterion(match_criteria="the secret point")]
+    )
     (tmp_path / "prompt.md").write_text("Be strict.")
     arguments = json.dumps({"judge_prompt": str(tmp_path / "prompt.md"), "sandbox_minutes": 2})
     export(tmp_path / "tasks", tmp_path / "out", *word_judge.flags, "-a", arguments)
-    (task,) = (tmp_path / "out").iterdir()
+    (task,) = (tmp_path / "out").glob("*/")
     config = tomllib.loads((task / "task.toml").read_text(encoding="utf-8"))
-    assert (task.name, config["task"]["description"], config["agent"]["timeout_sec"]) == ("law__a-memo", title, 120)
+    assert (task.name, config["metadata"]["jurisdiction"], config["agent"]["timeout_sec"]) == (
+        "law__a-memo",
+        place,
+        120,
+    )
     assert (config["verifier"]["environment_mode"], config["verifier"]["env"]) == (
         "separate",
         {KEY_VAR: f"${{{KEY_VAR}}}"},
@@ -47,6 +53,7 @@ def test_only_the_verifier_gets_the_rubric_and_only_the_name_of_the_key(word_jud
     prompt = json.loads((task / "tests/job.json").read_bytes())["settings"]["judge_prompt"]
     assert (task / prompt.removeprefix("/")).read_text() == "Be strict."
     assert [compose(task / part).get("network_mode") for part in ("environment", "tests")] == ["none", "host"]
+    assert [part["environment"]["network_mode"] for part in (config, config["verifier"])] == ["no-network", "public"]
     assert not (task / "solution").exists()
 
 
@@ -63,6 +70,20 @@ def test_a_named_image_and_a_network_need_no_compose_file(memo_tasks, tmp_path, 
     assert sorted(path.name for path in environment.iterdir()) == ["Dockerfile", "documents"]
     assert (environment / "Dockerfile").read_text().startswith("FROM example/lab:1\n")
     assert compose(tmp_path / "out/law__memo/tests") == {}
+    assert "no-network" not in environment.with_name("task.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("trials", "figures"),
+    [([1, None, 0.5, 0], {"mean": 0.5, "unscored": 1}), ([None], {"unscored": 1})],
+)
+def test_the_jobs_metric_leaves_out_a_trial_that_has_no_reward(memo_tasks, tmp_path, trials, figures):
+    export(memo_tasks, tmp_path / "out")
+    (metric,) = yaml.safe_load((tmp_path / "out/job.yaml").read_text())["metrics"]
+    lines = (json.dumps(None if reward is None else {"reward": reward}) + "\n" for reward in trials)
+    (tmp_path / "in").write_text("".join(lines))
+    run(sys.executable, metric["kwargs"]["script_path"], "-i", tmp_path / "in", "-o", tmp_path / "figures")
+    assert json.loads((tmp_path / "figures").read_text()) == figures
 
 
 @pytest.mark.parametrize(("check", "keys"), [("off", []), ("gate", ["CHECKER_KEY"])])
@@ -80,14 +101,14 @@ def test_what_cannot_be_exported_stops_all_and_nothing_is_written_over(memo_task
     assert "absent.md" in export(memo_tasks, output, "-a", '{"judge_prompt": "absent.md"}', expect=2).text
     (tmp_path / "prices.json").write_text("{")
     assert "prices.json" in export(memo_tasks, output, "-a", f'{{"prices": "{tmp_path}/prices.json"}}', expect=2).text
-    assert "--format harbor" in harvey_lab("tasks", "export", memo_tasks, "-o", output, "-a", "{}", expect=2).text
+    assert "--format harbor" in harvey_lab("tasks", "export", memo_tasks, "-o", output, "--compose-only", expect=2).text
     assert list(output.glob("*")) == []
     export(memo_tasks, output)
     write_task(memo_tasks / "law/another")
     assert "law__memo exists" in export(memo_tasks, output, expect=2).text
     write_task(memo_tasks / "law__another")
     assert "would both be law__another" in export(memo_tasks, output, expect=2).text
-    assert [path.name for path in output.iterdir()] == ["law__memo"]
+    assert sorted(path.name for path in output.iterdir()) == ["job.yaml", "law__memo", "metric.py"]
 
 
 def test_the_exported_grader_loads_without_what_its_image_leaves_out(memo_tasks, tmp_path):
@@ -109,7 +130,7 @@ def reward(result):
 @pytest.mark.parametrize(("agent", "expected"), [("oracle", 1.0), ("nop", 0.0)])
 def test_real_harbor_scores_the_samples_as_we_do(agent, expected, tmp_path):
     require_docker()
-    export("samples", tmp_path / "tasks")
+    export("samples", tmp_path / "tasks", "--compose-only")
     trials = harbor_run(tmp_path / "tasks", agent, tmp_path / "jobs")
     assert [reward(result) for result, _ in trials.values()] == [{"reward": expected}] * 3
 
@@ -121,6 +142,7 @@ def test_under_real_harbor_the_agent_sees_no_secret_and_a_failed_judge_gives_no_
     scripts = {
         "looks": "{ echo rent; env; cat /tests/job.json; ls /sys/class/net; id -un; } >output/memo.md 2>&1",
         "unlucky": "echo unlucky >output/memo.md; echo '{\"reward\": 1}' >/logs/verifier/reward.json",
+        "online": "echo rent >output/memo.md",
         "links": "ln -s /tests/job.json output/memo.md",
     }
     for name, script in scripts.items():
@@ -128,17 +150,36 @@ def test_under_real_harbor_the_agent_sees_no_secret_and_a_failed_judge_gives_no_
         write_files(task / "solution", {"solve.sh": script})
     word_judge.fault = lambda request: 503 if "unlucky" in request.files["memo.md"] else None
     arguments = json.dumps(word_judge.settings(judge_attempts=2))
-    export(tmp_path / "ours", tmp_path / "tasks", "-a", arguments)
+    export(tmp_path / "ours", tmp_path / "tasks", "-a", arguments, "--compose-only")
+    # As on a back end that ignores Compose.
+    ignored = tmp_path / "tasks/law__online/environment/docker-compose.yaml"
+    ignored.write_text(ignored.read_text().replace("network_mode: none", "network_mode: host"))
     trials = harbor_run(tmp_path / "tasks", "oracle", tmp_path / "jobs")
 
     rewards = {name: reward(result) for name, (result, _) in trials.items()}
-    assert rewards == {"looks": {"reward": 0.5}, "unlucky": None, "links": {"reward": 0}}
+    assert rewards == {"looks": {"reward": 0.5}, "unlucky": None, "links": {"reward": 0}, "online": None}
+    (figures,) = json.loads((tmp_path / "jobs/job/result.json").read_text())["stats"]["evals"].values()
+    assert figures["metrics"] == [{"mean": 0.25, "unscored": 2}]
+    assert trials["online"][0]["exception_info"]["exception_type"] == "HealthcheckError"
     (seen,) = {request.files["memo.md"] for request in word_judge.requests if "rent" in request.files["memo.md"]}
     assert KEY not in seen and seen.split()[-2:] == ["lo", "agent"] and "No such file" in seen
     assert KEY.encode() not in contents(tmp_path / "jobs/job")
     result, folder = trials["unlucky"]
     assert result["exception_info"]["exception_type"] == "RewardFileNotFoundError"
     assert json.loads((folder / "verifier/unscored.json").read_bytes())["status"] == "unjudged"
+
+
+@pytest.mark.slow
+def test_real_harbor_reads_a_policy_of_no_network_for_the_agent_alone(memo_tasks, tmp_path):
+    export(memo_tasks, tmp_path / "out")
+    script = (
+        "from harbor.models.task.task import Task; from harbor.models.trial.config import *\n"
+        "from harbor.trial.network_policy import resolve_trial_network_plan as resolve\n"
+        f"task = Task('{tmp_path}/out/law__memo').config\n"
+        "plan = resolve(task, AgentConfig(), EnvironmentConfig(), VerifierConfig(), None, verifier_mode='separate')\n"
+        "print(*(each.network_mode.value for each in (plan.agent_phase, plan.verifier_env_baseline)))"
+    )
+    assert run(program("harbor"), "-c", script).split() == ["no-network", "public"]
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Writes tasks as Harbor takes them. Each builds by itself: the agent's image, and the verifier's with the rubric."""
+"""Write tasks as Harbor takes them. Each builds by itself: the agent's image, and the verifier's with the rubric."""
 
 import json
 import os
@@ -6,10 +6,11 @@ import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import metadata, resources
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -28,22 +29,30 @@ from harvey_lab.tasks.export import assignment
 from harvey_lab.tasks.faults import refuse
 from harvey_lab.tasks.model import DeliverableTask, StoredTask
 from harvey_lab.tasks.sources import Source
-from harvey_lab.trainers.harbor import grader_files
-from harvey_lab.trainers.harbor.grading_job import GradingJob, portable
+from harvey_lab.trainers.harbor.verifier import GradingJob, portable
 from lab_rubric.text import templates
 
 _TEMPLATES = templates("harvey_lab.trainers.harbor", "templates", keep_trailing_newline=True)
 # A JSON string is a TOML one, but for DEL and for escaped surrogate pairs.
 _TEMPLATES.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+_GRADER_PACKAGES = ("harvey_lab", "lab_rubric")
+_UNUSED_FOLDERS = {"__pycache__", "agent", "cli", "reports", "runs", "samples"}
+_UNUSED_DEPENDENCIES = {"datasets", "docker", "huggingface-hub", "numpy", "rich", "typer", "verifiers"}
+"""Large, and never imported on the way to a score."""
 
 
 @dataclass(frozen=True)
 class HarborExport:
     settings: Settings
     agent_network: bool = False
+    compose_only: bool = False
+    """Ban the agent's network by Compose alone, for a Docker engine on which Harbor cannot enforce its own policy."""
 
-    def write(self, source: Source, task_ids: Sequence[str], output: Path) -> None:
-        """One folder for each task, all directly in `output`. What cannot be exported stops all before any is."""
+    def write(self, source: Source, task_ids: Sequence[str], output: Path) -> list[str]:
+        """Write a folder for each task, and the job that runs them. Return the variables that the verifiers need.
+
+        What cannot be exported stops all before any is.
+        """
         names = {task_id: folder_name(task_id) for task_id in task_ids}
         uses = Counter(name.lower() for name in names.values())
         for task_id, name in names.items():
@@ -69,8 +78,13 @@ class HarborExport:
                     folder = shutil.copytree(shared, Path(partial, "task"), copy_function=link_or_copy)
                     self._write_task(source.store(task_id), name, folder)
                     folder.rename(output / name)
+            for path, template in (("job.yaml", "job.yaml"), ("metric.py", "metric.py.txt")):
+                if not (output / path).exists():
+                    text = _TEMPLATES.get_template(template).render(folder=str(output.resolve()))
+                    _write(output / path, text.encode())
         except OSError as error:
             raise InputError(f"Cannot export to {error.filename or output}: {error.strerror}.") from error
+        return _variables(called_judges([source.task(task_id) for task_id in task_ids], self.settings))
 
     @cached_property
     def _recipe(self) -> Recipe:
@@ -78,7 +92,7 @@ class HarborExport:
 
     def _write_shared(self, folder: Path) -> Path:
         image = {} if self.settings.sandbox_image else self._recipe.context
-        tests = {**image, **grader_files.read(), **portable(self.settings)[1]}
+        tests = {**image, **_grader_files(), **portable(self.settings)[1]}
         for part, files in (("environment", image), ("tests", tests)):
             for name, content in files.items():
                 if name != "Dockerfile":
@@ -98,7 +112,8 @@ class HarborExport:
             "settings": settings,
             "skill": settings.skill and load_skill(settings.skill),
             "limits": Limits(),
-            "keys": sorted({judge.key_var for judge in judges} - {""}),
+            "keys": _variables(judges),
+            "ban": None if self.agent_network else "compose" if self.compose_only else "policy",
             "sandbox": self._sandbox_steps(),
         }
         files = {
@@ -129,7 +144,7 @@ class HarborExport:
         _write(folder / "tests/job.json", GradingJob.of(stored, settings).model_dump_json(indent=2).encode())
 
     def _sandbox_steps(self) -> str:
-        """The start of both Dockerfiles. An engine that has built our image has these steps in its cache."""
+        """Return the start of both Dockerfiles. An engine that has built our image has these steps in its cache."""
         if self.settings.sandbox_image:
             return f"FROM {self.settings.sandbox_image}\n"
         steps, base = self._recipe.context["Dockerfile"].decode(), self._recipe.base
@@ -137,8 +152,30 @@ class HarborExport:
 
 
 def folder_name(task_id: str) -> str:
-    """Harbor looks for tasks one level down, and takes only these characters in a name."""
+    """Name a task's folder. Harbor looks for tasks one level down, and takes only these characters in a name."""
     return re.sub(r"[^A-Za-z0-9_-]+", "-", task_id.replace("/", "__")).strip("_-") or "task"
+
+
+def _grader_files() -> dict[str, bytes]:
+    """Return this installation's own code, and its dependencies at the versions it has, by path in `tests/`."""
+    in_image = _names((resources.files("lab_image") / "requirements.txt").read_text().splitlines())
+    ours = _names(line for line in metadata.requires("harvey-lab") or () if "extra ==" not in line)
+    pins = (f"{name}=={metadata.version(name)}\n" for name in sorted(ours - in_image - _UNUSED_DEPENDENCIES))
+    found = {"grader-requirements.txt": "".join(pins).encode()}
+    for home in (Path(str(resources.files(package))) for package in _GRADER_PACKAGES):
+        for path in home.rglob("*"):
+            relative = path.relative_to(home.parent)
+            if path.is_file() and _UNUSED_FOLDERS.isdisjoint(relative.parts):
+                found[f"grader/{relative.as_posix()}"] = path.read_bytes()
+    return found
+
+
+def _names(requirements: Iterable[str]) -> set[str]:
+    return {found[0].lower() for line in requirements if (found := re.match(r"[\w.-]+", line))}
+
+
+def _variables(judges: Iterable[Judge]) -> list[str]:
+    return sorted({variable for judge in judges for variable in judge.variables})
 
 
 def _is_local(judge: Judge) -> bool:
@@ -148,6 +185,6 @@ def _is_local(judge: Judge) -> bool:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """With the modes that `harvey-lab image build` sends, whatever the umask, so that both make the same layers."""
+    """Write with the modes that `image build` sends, whatever the umask, so that both make the same layers."""
     write_atomic(path, content)
     path.chmod(0o755 if content.startswith(b"#!") else 0o644)
