@@ -9,14 +9,11 @@ import typer
 from harvey_lab.cli import (
     audit,
     cache,
-    compare,
-    cost,
     doctor,
     eval_run,
     export,
     image,
-    leaderboard,
-    report,
+    reports,
     score,
     settings,
     tasks,
@@ -39,12 +36,12 @@ app.add_typer(image.app, name="image")
 app.add_typer(cache.app, name="cache")
 for _command in (
     score.score,
-    report.report,
-    cost.cost,
+    reports.report,
+    reports.cost,
     audit.audit,
     export.export,
-    compare.compare,
-    leaderboard.leaderboard,
+    reports.compare,
+    reports.leaderboard,
     doctor.doctor,
     settings.settings,
 ):

@@ -1,6 +1,6 @@
 """Figures, pages and tables from run folders. Nothing here calls a model or opens a sandbox."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from harvey_lab.records.folder import RunFolder
@@ -10,7 +10,7 @@ from harvey_lab.reports.report_page import DEFAULT_MEGABYTES, write_report
 from harvey_lab.reports.summary import Summary, summarise
 from harvey_lab.reports.timeline import build_timeline
 
-__all__ = ["DEFAULT_MEGABYTES", "Summary", "publish"]
+__all__ = ["DEFAULT_MEGABYTES", "Summary", "publish", "write_comparison"]
 
 
 def publish(run_dir: Path, *, megabytes: float = DEFAULT_MEGABYTES, whole: Collection[str] = ()) -> Summary:
@@ -23,3 +23,11 @@ def publish(run_dir: Path, *, megabytes: float = DEFAULT_MEGABYTES, whole: Colle
     write_file(run_dir / "summary.json", [summary.model_dump_json(indent=2), "\n"])
     write_report(folder, summary, outcomes, megabytes, whole)
     return summary
+
+
+def write_comparison(runs: Sequence[Path], output: Path) -> None:
+    """Write `compare.html` and `compare.json` into `output`, naming each run by its folder."""
+    from harvey_lab.reports.comparison import compare_runs, read_sides, save_comparison
+
+    sides = read_sides(runs)
+    save_comparison(compare_runs(sides, output), sides, output)

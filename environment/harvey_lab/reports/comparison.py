@@ -1,47 +1,51 @@
-"""Two runs, task by task: the paired difference, the criteria that flipped, and how far two judgings agree."""
+"""Runs side by side: paired differences, the criteria on which they differ, and how far two judgings agree."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from harvey_lab.errors import InputError
-from harvey_lab.reports.differences import fingerprint_differences, sampling_in_words
-from harvey_lab.reports.estimates import Estimate, cohens_kappa, mean, mean_of
-from harvey_lab.reports.figures import (
-    BALANCED,
-    MEASURES,
-    Figures,
-    Measure,
-    balanced_mean,
-    compute_figures,
-    scale_measure,
-    task_means,
+from harvey_lab.reports.estimates import TAIL, TINY, Estimate, cohens_kappa, difference_of, mean
+from harvey_lab.reports.figures import BALANCED, MEASURES, Measure, balanced_mean, scale_measure, task_means
+from harvey_lab.reports.notices import Notice, note, warning
+from harvey_lab.reports.outcomes import Mark, Outcome, by_criterion, by_task, grouped, with_scores
+from harvey_lab.reports.pages import render, write_file
+from harvey_lab.reports.standings import Side, Standing, folder_names, read_side, with_frontier
+from harvey_lab.reports.wording import (
+    counted,
+    fingerprint_differences,
+    interval,
+    listed,
+    number,
+    sampling_in_words,
+    shortened,
 )
-from harvey_lab.reports.judgings import Judging, Mark, Side, read_side
-from harvey_lab.reports.notices import Notice, cut_short, few_tasks, note, warning
-from harvey_lab.reports.outcomes import Outcome, grouped
-from harvey_lab.reports.wording import counted, listed
 from lab_rubric.frozen import Frozen
 
 COMPARISON_FORMAT_VERSION = 1
+MOST_REASONS = 12_000
+"""The verdicts whose reasons the page holds. The others are a link away, in their runs' reports."""
+REASON_CHARS = 1_200
 
-Pairs = dict[str, tuple[list[Judging], list[Judging]]]
+Finding = Literal["real", "one of many", "chance", "one task"]
+_FINDINGS: dict[Finding, str] = {
+    "real": "Real",
+    "one of many": "Perhaps: among so many groups, one like it may be chance",
+    "chance": "Could be chance",
+    "one task": "One task cannot tell",
+}
 
 
-class Contender(Frozen):
+class Contender(Standing):
+    """Its reward, cost and figures are over the tasks that all the runs scored."""
+
     path: str
-    name: str
     task_set: str
-    judges: list[str]
-    unscored: int
-    cut_short: dict[str, int]
-    figures: Figures
-    """Over the shared tasks."""
     other_tasks: list[str]
-    """Scored on this side alone, and so left out."""
-    notices: list[Notice]
+    """Scored here, and left out because another run lacks them."""
 
 
 class Difference(Frozen):
@@ -51,25 +55,16 @@ class Difference(Frozen):
     a: float
     b: float
     b_minus_a: Estimate
-
-
-class Tally(Frozen):
-    passed: int
-    rollouts: int
+    finding: Finding
+    """`real` when the interval leaves out 0. A group's must still do so when widened for the number of groups."""
 
     @property
-    def lean(self) -> int:
-        """Passes less fails."""
-        return 2 * self.passed - self.rollouts
+    def in_words(self) -> str:
+        return _FINDINGS[self.finding]
 
-
-class Flip(Frozen):
-    task: str
-    criterion: str
-    title: str
-    change: Literal["gained", "lost"]
-    a: Tally
-    b: Tally
+    @property
+    def says_something(self) -> bool:
+        return bool(self.a or self.b)
 
 
 class Agreement(Frozen):
@@ -85,121 +80,295 @@ class Agreement(Frozen):
     kappa: float | None
 
 
-class Comparison(Frozen):
-    format_version: int = COMPARISON_FORMAT_VERSION
-    a: Contender
-    b: Contender
+class Pair(Frozen):
+    """Two runs, by name, on the tasks that both scored."""
+
+    a: str
+    b: str
     shared_tasks: int
     better: int
     """Tasks on which B's mean reward is higher."""
     worse: int
     differences: list[Difference]
-    flips: list[Flip]
+    """One for each figure, the mean reward first."""
+    breakdowns: dict[str, list[Difference]]
+    """The mean reward's, by area, kind of work and so on."""
     agreement: Agreement | None
+
+    @property
+    def reward(self) -> Difference:
+        return self.differences[0]
+
+    @property
+    def in_words(self) -> str:
+        change = self.reward.b_minus_a
+        if abs(change.value) < TINY:
+            return f"{self.a} and {self.b} are level."
+        ahead, behind, lead = self.b, self.a, change
+        if change.value < 0:
+            ends = {"low": change.high and -change.high, "high": change.low and -change.low}
+            ahead, behind, lead = self.a, self.b, change.model_copy(update=ends)
+        gap = f"{ahead} is ahead of {behind} by {abs(change.value):.3f}"
+        if self.reward.finding == "one task":
+            return f"{gap}, but one task cannot tell whether that is chance."
+        verdict = "a real difference" if self.reward.finding == "real" else "which could be chance"
+        return f"{gap} (95% interval {interval(lead, 'change').rstrip('*')}), {verdict}."
+
+
+class Split(Frozen):
+    """A criterion that most of one run's rollouts pass and most of another's fail. Each list follows the runs."""
+
+    task: str
+    criterion: str
+    title: str
+    passed: list[int]
+    rollouts: list[int]
+    examples: list[int | None]
+    """The number of a rollout that has the run's usual verdict."""
+
+
+class Tally(Frozen):
+    passed: int
+    rollouts: int
+
+
+class Flip(Frozen):
+    """A `Split` between two runs, as a change from A to B."""
+
+    task: str
+    criterion: str
+    title: str
+    change: Literal["gained", "lost"]
+    a: Tally
+    b: Tally
+
+
+class Comparison(Frozen):
+    format_version: int = COMPARISON_FORMAT_VERSION
+    runs: list[Contender]
+    shared_tasks: int
+    pairs: list[Pair]
+    criteria: list[Split]
+    """Those on which the runs differ most come first."""
     notices: list[Notice]
 
+    @property
+    def ranked(self) -> list[Contender]:
+        return sorted(self.runs, key=lambda run: (run.reward is None, -(run.reward or 0)))
 
-def compare_runs(path_a: Path, path_b: Path) -> Comparison:
-    a, b = read_side(path_a), read_side(path_b)
-    left, right = (grouped(side.judgings, lambda judging: judging.outcome.record.task) for side in (a, b))
-    pairs = {task: (left[task], right[task]) for task in left if task in right}
-    if not pairs:
-        raise InputError(
-            f"No task has a score on both sides. {path_a} has {listed(list(left)) or 'none'}; "
-            f"{path_b} has {listed(list(right)) or 'none'}."
-        )
-    changes = [after - before for before, after in _paired_means(pairs, MEASURES["reward"]).values()]
-    differences = list(_differences(pairs))
+    @property
+    def answer(self) -> str:
+        best, *others = [run for run in self.ranked if run.reward is not None] or [None]
+        if best is None:
+            return "No task has a score in every run."
+        lead = f"The highest mean reward on {counted(self.shared_tasks, 'task')} is {number(best.reward, 'reward')}."
+        top = {best.name, *(run.name for run in others[:1] if run)}
+        return " ".join([lead, *(pair.in_words for pair in self.pairs if {pair.a, pair.b} == top)])
+
+    def flips(self) -> list[Flip]:
+        """List the criteria of a comparison of two runs, the lost ones first."""
+        flips = []
+        for split in self.criteria:
+            a, b = (Tally(passed=split.passed[side], rollouts=split.rollouts[side]) for side in (0, 1))
+            change: Literal["gained", "lost"] = "gained" if 2 * b.passed > b.rollouts else "lost"
+            flips.append(Flip(task=split.task, criterion=split.criterion, title=split.title, change=change, a=a, b=b))
+        return sorted(flips, key=lambda flip: (flip.change != "lost", flip.task))
+
+    def as_printed(self) -> dict[str, Any]:
+        """Give what `--format json` prints. Two runs are also `a` and `b`, with their one pair at the top level."""
+        whole = self.model_dump(mode="json")
+        if len(self.runs) == 2:
+            flips = [flip.model_dump() for flip in self.flips()]
+            whole |= whole["pairs"][0] | dict(zip("ab", whole["runs"], strict=True)) | {"flips": flips}
+        return whole
+
+
+class _Scores:
+    """A side's scored rollouts, with what each of its pairs needs worked out once."""
+
+    def __init__(self, side: Side) -> None:
+        self.side = side
+        self.outcomes = with_scores(side.outcomes)
+        self.tasks = by_task(self.outcomes)
+        scales = {name: scale_measure(name) for outcome in self.outcomes for name in outcome.record.scales}
+        self.measures = MEASURES | scales
+        self.means = {name: task_means(self.outcomes, measure) for name, measure in self.measures.items()}
+
+    @cached_property
+    def digests(self) -> dict[str, str | None]:
+        return {outcome.name: self.side.work_digest(outcome) for outcome in self.outcomes}
+
+
+def read_sides(paths: Sequence[Path]) -> list[Side]:
+    return [read_side(path, name) for path, name in zip(paths, folder_names(paths), strict=True)]
+
+
+def compare_runs(sides: Sequence[Side], output: Path = Path()) -> Comparison:
+    """Compare the runs, with links to their reports from the folder `output`. One with no score is only listed."""
+    runs = [_Scores(side) for side in sides]
+    scored = [run for run in runs if run.tasks]
+    shared = set.intersection(*(set(run.tasks) for run in scored)) if scored else set()
     return Comparison(
-        a=_contender(a, pairs),
-        b=_contender(b, pairs),
-        shared_tasks=len(pairs),
-        better=sum(change > 1e-12 for change in changes),
-        worse=sum(change < -1e-12 for change in changes),
-        differences=differences,
-        flips=sorted(_flips(pairs), key=lambda flip: flip.change != "lost"),
-        agreement=_agreement(pairs),
-        notices=[*_mismatches(a, b, pairs), *few_tasks(row.b_minus_a for row in differences)],
+        runs=with_frontier([_contender(run, shared, output) for run in runs]),
+        shared_tasks=len(shared),
+        pairs=[_pair(a, b) for a, b in combinations(runs, 2) if a.tasks.keys() & b.tasks.keys()],
+        criteria=sorted(_splits(runs), key=lambda split: (-_spread(split), split.task)),
+        notices=list({notice.text: notice for b in scored[1:] for notice in _mismatches(scored[0], b)}.values()),
     )
 
 
-def _contender(side: Side, pairs: Pairs) -> Contender:
+def save_comparison(comparison: Comparison, sides: Sequence[Side], output: Path) -> None:
+    write_file(output / "compare.json", [comparison.model_dump_json(indent=2), "\n"])
+    data = {
+        "runs": [{"name": run.name, "report": run.report} for run in comparison.runs],
+        "criteria": [dict(split) for split in comparison.criteria],
+        "reasons": _reasons(comparison.criteria[: MOST_REASONS // len(sides)], sides),
+    }
+    page = render("compare.html", ["chart.js", "compare.js"], comparison=comparison, data=data)
+    write_file(output / "compare.html", page)
+
+
+def _reasons(splits: Sequence[Split], sides: Sequence[Side]) -> list[list[str]]:
+    """For each criterion, fetch its wording and then each run's reason, reading each rollout once."""
+    reasons = [[""] * (1 + len(sides)) for _ in splits]
+    for column, side in enumerate(sides):
+        wanted: dict[tuple[str, int], list[int]] = {}
+        for row, split in enumerate(splits):
+            if example := split.examples[column]:
+                wanted.setdefault((split.task, example), []).append(row)
+        for rollout, rows in wanted.items():
+            results = side.results(*rollout)
+            for row in rows:
+                if result := results.get(splits[row].criterion):
+                    reasons[row][0] = reasons[row][0] or shortened(result.match_criteria, REASON_CHARS)
+                    reasons[row][column + 1] = shortened(result.reasoning, REASON_CHARS)
+    return reasons
+
+
+def _contender(run: _Scores, shared: set[str], output: Path) -> Contender:
+    side = run.side
+    tasks = len({outcome.record.task for outcome in side.outcomes})
     return Contender(
+        **side.standing([outcome for outcome in side.outcomes if outcome.record.task in shared], output),
         path=str(side.path),
-        name=side.name,
-        task_set=side.task_set,
-        judges=side.judges,
-        unscored=len(side.outcomes) - len(side.judgings),
-        cut_short=cut_short(side.outcomes),
-        figures=compute_figures([outcome for outcome in side.outcomes if outcome.record.task in pairs]),
-        other_tasks=sorted({judging.outcome.record.task for judging in side.judgings} - pairs.keys()),
-        notices=side.notices,
+        task_set=side.manifest.task_set if side.manifest else f"a results tree of {counted(tasks, 'task')}",
+        other_tasks=sorted(run.tasks.keys() - shared),
     )
 
 
-def _outcomes(pairs: Pairs, side: int) -> list[Outcome]:
-    return [judging.outcome for sides in pairs.values() for judging in sides[side]]
+def _pair(a: _Scores, b: _Scores) -> Pair:
+    def paired(name: str) -> dict[str, tuple[float, float]]:
+        before, after = a.means[name], b.means.get(name, {})
+        return {task: (before[task], after[task]) for task in before if task in after}
+
+    rewards = paired("reward")
+    differences = [_difference(name, measure, list(paired(name).values())) for name, measure in a.measures.items()]
+    # Either side may know a task's groups: a results tree has none, and an older run has fewer.
+    groups = {task: b.tasks[task][0].record.groups | a.tasks[task][0].record.groups for task in rewards}
+    breakdowns = {}
+    for kind in sorted({kind for each in groups.values() for kind in each}, key=lambda kind: (kind != "area", kind)):
+        members = grouped(rewards, lambda task, kind=kind: groups[task].get(kind) or "(none)")  # type: ignore[misc]
+        rows = (
+            _difference(name, MEASURES["reward"]._replace(label=name), [rewards[task] for task in tasks], len(members))
+            for name, tasks in members.items()
+        )
+        breakdowns[kind] = list(filter(None, rows))
+    return Pair(
+        a=a.side.name,
+        b=b.side.name,
+        shared_tasks=len(rewards),
+        better=sum(after - before > TINY for before, after in rewards.values()),
+        worse=sum(before - after > TINY for before, after in rewards.values()),
+        differences=list(filter(None, [*differences, _balanced_difference(a, rewards)])),
+        breakdowns=breakdowns,
+        agreement=_agreement(a, b),
+    )
 
 
-def _paired_means(pairs: Pairs, measure: Measure) -> dict[str, tuple[float, float]]:
-    before, after = (task_means(_outcomes(pairs, side), measure) for side in (0, 1))
-    return {task: (before[task], after[task]) for task in before if task in after}
+def _difference(name: str, measure: Measure, pairs: list[tuple[float, float]], groups: int = 1) -> Difference | None:
+    if not (change := difference_of(pairs, measure.top)):
+        return None
+    finding = _finding(change)
+    if finding == "real" and groups > 1:
+        widened = difference_of(pairs, measure.top, TAIL / groups)  # Bonferroni's correction.
+        finding = "real" if widened and widened.excludes_zero else "one of many"
+    a, b = (mean(side) for side in zip(*pairs, strict=True))
+    return Difference(name=name, label=measure.label, unit=measure.unit, a=a, b=b, b_minus_a=change, finding=finding)
 
 
-def _differences(pairs: Pairs) -> Iterator[Difference]:
-    scales = (name for judgings, _ in pairs.values() for judging in judgings for name in judging.outcome.record.scales)
-    for name, measure in (MEASURES | {name: scale_measure(name) for name in scales}).items():
-        means = _paired_means(pairs, measure).values()
-        if estimate := mean_of([after - before for before, after in means], (-measure.top, measure.top)):
-            before, after = (mean(side) for side in zip(*means, strict=True))
-            yield Difference(name=name, label=measure.label, unit=measure.unit, a=before, b=after, b_minus_a=estimate)
-    rows, rewards = _outcomes(pairs, 0), _paired_means(pairs, BALANCED)
+def _finding(change: Estimate) -> Finding:
+    return "one task" if change.method == "one task" else "real" if change.excludes_zero else "chance"
+
+
+def _balanced_difference(first: _Scores, rewards: dict[str, tuple[float, float]]) -> Difference | None:
+    rows = [outcome for task in rewards for outcome in first.tasks[task]]
     a, b = (balanced_mean(rows, {task: both[side] for task, both in rewards.items()}) for side in (0, 1))
     change = balanced_mean(rows, {task: after - before for task, (before, after) in rewards.items()}, (-1, 1))
-    if a and b and change:
-        yield Difference(
-            name="balanced_accuracy", label=BALANCED.label, unit=BALANCED.unit, a=a.value, b=b.value, b_minus_a=change
-        )
+    if not (a and b and change):
+        return None
+    named = {"name": "balanced_accuracy", "label": BALANCED.label, "unit": BALANCED.unit}
+    return Difference(**named, a=a.value, b=b.value, b_minus_a=change, finding=_finding(change))
 
 
-def _flips(pairs: Pairs) -> Iterator[Flip]:
-    """A criterion flips when it passes in most of one side's rollouts of a task, and fails in most of the other's."""
-    for task, sides in pairs.items():
-        for criterion, mark in sides[0][0].marks.items():
-            marks = [
-                [j.marks[criterion] for j in side if _same_criterion(mark, j.marks.get(criterion))] for side in sides
+def _splits(runs: Sequence[_Scores]) -> Iterator[Split]:
+    for task in dict.fromkeys(task for run in runs for task in run.tasks):
+        sides = [by_criterion(run.tasks.get(task, ())) for run in runs]
+        for criterion in dict.fromkeys(criterion for side in sides for criterion in side):
+            first = next(side[criterion][0][1] for side in sides if criterion in side)
+            verdicts = [
+                {rollout: mark.passed for rollout, mark in side.get(criterion, ()) if _same_criterion(first, mark)}
+                for side in sides
             ]
-            a, b = (Tally(passed=sum(each.passed for each in side), rollouts=len(side)) for side in marks)
-            if a.lean * b.lean < 0:
-                change: Literal["gained", "lost"] = "gained" if b.lean > 0 else "lost"
-                yield Flip(task=task, criterion=criterion, title=mark.title, change=change, a=a, b=b)
+            leans = [2 * sum(each.values()) - len(each) for each in verdicts]
+            if min(leans) < 0 < max(leans):
+                yield Split(
+                    task=task,
+                    criterion=criterion,
+                    title=first.title,
+                    passed=[sum(each.values()) for each in verdicts],
+                    rollouts=list(map(len, verdicts)),
+                    examples=[
+                        next((rollout for rollout, passed in each.items() if passed == (lean > 0)), None)
+                        for each, lean in zip(verdicts, leans, strict=True)
+                    ],
+                )
 
 
-def _same_criterion(a: Mark, b: Mark | None) -> bool:
-    """Ids are positions, so a revised rubric may give an old id to another criterion."""
+def _spread(split: Split) -> float:
+    rates = [passed / rollouts for passed, rollouts in zip(split.passed, split.rollouts, strict=True) if rollouts]
+    centre = mean(rates)
+    return round(mean([abs(rate - centre) for rate in rates]), 9)
+
+
+def _same_criterion(a: Mark, b: Mark) -> bool:
+    """Check the titles too: ids are positions, so a revised rubric may give an old id to another criterion."""
     # Only ASCII is compared: real trees spell "§" both rightly and mis-decoded.
-    titles = {re.sub("[^a-z0-9]", "", mark.title.lower()) for mark in (a, b) if mark}
-    return b is not None and len(titles - {""}) <= 1
+    return a.title == b.title or len({re.sub("[^a-z0-9]", "", mark.title.lower()) for mark in (a, b)} - {""}) <= 1
 
 
-def _same_work(pairs: Pairs) -> Iterator[tuple[Judging, Judging]]:
-    for left, right in pairs.values():
-        free = list(right)
-        for a in left:
-            for position, b in enumerate(free):
-                if a.work == b.work if a.work and b.work else a.lab_run_id and a.lab_run_id == b.lab_run_id:
-                    yield a, free.pop(position)
+def _same_work(a: _Scores, b: _Scores) -> Iterator[tuple[Outcome, Outcome]]:
+    for task, ours in a.tasks.items():
+        free = {outcome.name: outcome for outcome in b.tasks.get(task, ())}
+        for outcome in ours:
+            digest, run_id = a.digests[outcome.name], a.side.lab_run_ids.get(outcome.name)
+            for name in free if digest or run_id else ():
+                if (
+                    digest == b.digests[name]
+                    if digest and b.digests[name]
+                    else run_id and run_id == b.side.lab_run_ids.get(name)
+                ):
+                    yield outcome, free.pop(name)
                     break
 
 
-def _agreement(pairs: Pairs) -> Agreement | None:
-    same = list(_same_work(pairs))
-    cells = Counter(
-        (mark.passed, b.marks[criterion].passed)
-        for a, b in same
-        for criterion, mark in a.marks.items()
-        if _same_criterion(mark, b.marks.get(criterion)) and mark.by_judge and b.marks[criterion].by_judge
-    )
+def _agreement(a: _Scores, b: _Scores) -> Agreement | None:
+    same = list(_same_work(a, b))
+    cells: Counter[tuple[bool, bool]] = Counter()
+    for ours, theirs in same:
+        others = {mark.criterion: mark for mark in theirs.marks if mark.by_judge}
+        for mark in ours.marks:
+            if mark.by_judge and (other := others.get(mark.criterion)) and _same_criterion(mark, other):
+                cells[mark.passed, other.passed] += 1
     if not cells:
         return None
     both, only_a, only_b, neither = cells[True, True], cells[True, False], cells[False, True], cells[False, False]
@@ -215,31 +384,35 @@ def _agreement(pairs: Pairs) -> Agreement | None:
     )
 
 
-def _mismatches(a: Side, b: Side, pairs: Pairs) -> Iterator[Notice]:
+def _mismatches(first: _Scores, second: _Scores) -> Iterator[Notice]:
+    """Name what differs between two runs besides the model."""
+    a, b = first.side, second.side
     cause = "so a difference may come from that and not from the model"
-    if a.fingerprint and b.fingerprint:
+    shared = [task for task in first.tasks if task in second.tasks]
+    changed = []
+    if a.manifest and b.manifest and a.fingerprint and b.fingerprint:
         # A run that never needed its judge scores the same whichever one is served.
         served = {} if a.judges and b.judges else {"served_judges": ()}
         if found := fingerprint_differences(
-            *(side.model_copy(update=served) for side in (b.fingerprint, a.fingerprint))
+            b.fingerprint.model_copy(update=served), a.fingerprint.model_copy(update=served)
         ):
-            yield warning("fingerprints_differ", f"The fingerprints differ, {cause}. In B, {'; '.join(found)}.")
+            text = f"The fingerprints differ, {cause}. In {b.name}, against {a.name}, {'; '.join(found)}."
+            yield warning("fingerprints_differ", text)
+        if a.manifest.sampling != b.manifest.sampling:
+            ours, theirs = (
+                sampling_in_words(each.sampling) or "the provider's defaults" for each in (a.manifest, b.manifest)
+            )
+            yield note("sampling_differs", f"The sampling differs: {a.name} has {ours}; {b.name} has {theirs}.")
+        changed = [task for task in shared if len({a.manifest.tasks[task], b.manifest.tasks[task]} - {""}) > 1]
     else:
         if a.judges and b.judges and a.judges != b.judges:
-            yield warning(
-                "fingerprints_differ", f"The judges differ ({listed(a.judges)} against {listed(b.judges)}), {cause}."
-            )
-        yield note(
-            "no_fingerprint", "A results tree has no fingerprint: prompts, parsers and limits may differ unseen."
-        )
-    if a.sampling is not None and b.sampling is not None and a.sampling != b.sampling:
-        before, after = (sampling_in_words(each) or "the provider's defaults" for each in (a.sampling, b.sampling))
-        yield note("sampling_differs", f"The sampling differs, {cause}. A has {before}; B has {after}.")
-    hashes = [(task, a.task_hashes.get(task), b.task_hashes.get(task)) for task in pairs]
-    if changed := [task for task, before, after in hashes if before and after and before != after]:
-        yield warning(
-            "tasks_differ", f"The content of {counted(len(changed), 'task')} differs ({listed(changed)}), {cause}."
-        )
-    sizes = {task: {j.outcome.record.n_criteria for side in sides for j in side} for task, sides in pairs.items()}
+            text = f"The judges differ ({listed(a.judges)} against {listed(b.judges)}), {cause}."
+            yield warning("fingerprints_differ", text)
+        text = "A results tree has no fingerprint: prompts, parsers and limits may differ unseen."
+        yield note("no_fingerprint", text)
+    if changed:
+        text = f"The content of {counted(len(changed), 'task')} differs ({listed(changed)}), {cause}."
+        yield warning("tasks_differ", text)
+    sizes = {task: {each.record.n_criteria for each in first.tasks[task] + second.tasks[task]} for task in shared}
     if uneven := [task for task, counts in sizes.items() if len(counts) > 1 and task not in changed]:
         yield warning("tasks_differ", f"The number of criteria differs in {listed(uneven)}, {cause}.")

@@ -4,22 +4,22 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import JsonValue, computed_field
 
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.records.model import Fingerprint, SkillId
-from harvey_lab.reports.differences import fingerprint_differences
+from harvey_lab.records.model import Fingerprint, Manifest, SkillId
 from harvey_lab.reports.estimates import Estimate
-from harvey_lab.reports.figures import Figures
-from harvey_lab.reports.notices import Notice, fingerprint_changes
-from harvey_lab.reports.outcomes import grouped, read_outcomes
+from harvey_lab.reports.figures import Figures, break_down
+from harvey_lab.reports.notices import fingerprint_changes, is_baseline, served_judge_changed, served_models
+from harvey_lab.reports.outcomes import grouped
 from harvey_lab.reports.pages import render, write_file
-from harvey_lab.reports.summary import Summary, summarise
-from harvey_lab.reports.wording import counted
+from harvey_lab.reports.standings import Side, Standing, folder_names, read_run, with_frontier
+from harvey_lab.reports.summary import played_at
+from harvey_lab.reports.wording import counted, fingerprint_differences
 from lab_rubric.frozen import Frozen
 
 LEADERBOARD_FORMAT_VERSION = 1
@@ -28,34 +28,29 @@ RankBy = Literal["reward", "all-pass", "gated-all-pass"]
 RANKED_BY = {"reward": "mean reward", "all-pass": "all-pass", "gated-all-pass": "gated all-pass"}
 
 
-class Entry(Frozen):
-    """One run."""
-
-    rank: int | None
+class Entry(Standing):
+    rank: int | None = None
     """Equal figures share a rank. None when `unranked` gives a reason."""
     unranked: str | None
-    ranked_figure: Estimate | None = None
+    ranked_figure: Estimate | None
     """The figure that `rank_by` names."""
-    status: Literal["self-reported", "verified"]
-    verified_by: list[str]
-    disputed_by: list[str]
+    status: Literal["self-reported", "verified"] = "self-reported"
+    verified_by: list[str] = []
+    disputed_by: list[str] = []
     """Other submitters whose runs of the same configuration fell outside the tolerance."""
     run_id: str
     created_at: datetime
+    """When the model did the work, however much later it was judged."""
     submitter: str | None
-    model: str
     served_models: list[str]
-    sampling: dict[str, JsonValue]
-    skill: SkillId | None
     no_model_called: bool
-    reward: float | None
-    unscored: int
-    cut_short: dict[str, int]
     departures: tuple[str, ...]
-    notices: list[Notice]
-    dollars_per_rollout: float | None
-    figures: Figures
     breakdowns: dict[str, dict[str, Figures]]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def dollars_per_rollout(self) -> float | None:
+        return self.model_cost_usd
 
 
 class Board(Frozen):
@@ -106,44 +101,44 @@ class Leaderboard(Frozen):
 
 @dataclass(eq=False)
 class _Run:
-    summary: Summary
-    task_digest: str
+    entry: Entry
+    manifest: Manifest
     needed_judge: bool
     traces: frozenset[tuple[str, float | datetime]]
     """Timings that no second run would repeat, and that a copy cannot help repeating."""
-    figure: Estimate | None
-    """What it is ranked by."""
-    unranked: str | None = None
 
     @property
     def setting(self) -> str:
         """The tasks and the fingerprint, short of the served judges."""
-        fingerprint = self.summary.fingerprint.model_dump(mode="json", exclude={"served_judges"})
-        return _digest([self.task_digest, fingerprint])
+        fingerprint = self.manifest.fingerprint.model_dump(mode="json", exclude={"served_judges"})
+        return _digest([self.manifest.tasks, fingerprint])
 
     @property
-    def conditions(self) -> str:
-        """The same, short of all that concerns the judge."""
-        return _digest([self.task_digest, self.summary.fingerprint.parser, self.summary.fingerprint.agent])
+    def fingerprint(self) -> Fingerprint:
+        return self.manifest.fingerprint.model_copy(update={"served_judges": tuple(self.entry.judges)})
 
-    @property
-    def configuration(self) -> object:
-        summary = self.summary
-        return summary.model, summary.served_models, summary.sampling, summary.skill and summary.skill.digest
-
-    @property
-    def submitter(self) -> str:
-        return " ".join((self.summary.submitter or "").casefold().split())
+    def revise(self, **fields: object) -> None:
+        self.entry = self.entry.model_copy(update=fields)
 
     def copies(self, other: "_Run") -> bool:
         shared = len(self.traces & other.traces)
-        return self.summary.run_id == other.summary.run_id or 3 * shared > min(len(self.traces), len(other.traces))
+        return self.entry.run_id == other.entry.run_id or 3 * shared > min(len(self.traces), len(other.traces))
 
 
-def build_leaderboard(run_dirs: Sequence[Path], tolerance: float, rank_by: RankBy = "reward") -> Leaderboard:
-    runs = [_read(path, rank_by) for path in {path.resolve(): path for path in run_dirs}.values()]
-    runs.sort(key=lambda run: run.summary.created_at)
-    by_name = grouped(runs, lambda run: run.summary.data_set)
+def build_leaderboard(
+    run_dirs: Sequence[Path], tolerance: float, rank_by: RankBy = "reward", output: Path = Path()
+) -> Leaderboard:
+    """Rank the runs, with links to their reports from the folder `output`."""
+    paths = list({path.resolve(): path for path in run_dirs}.values())
+    named = zip(paths, folder_names(paths), strict=True)
+    runs = [_read(RunFolder(path), name, rank_by, output) for path, name in named]
+    by_id = {run.entry.run_id: run for run in runs}
+    # An id begins with the time at which it was made, so this order dates an original before its second judging.
+    for run in sorted(runs, key=lambda run: run.entry.run_id):
+        if original := by_id.get(run.manifest.judged_from or ""):
+            run.revise(created_at=original.entry.created_at)
+    runs.sort(key=lambda run: (run.entry.created_at, run.manifest.judged_from is not None, run.entry.run_id))
+    by_name = grouped(runs, lambda run: run.manifest.data_set)
     return Leaderboard(
         tolerance=tolerance, rank_by=rank_by, data_sets=[_data_set(*each, tolerance) for each in by_name.items()]
     )
@@ -151,7 +146,7 @@ def build_leaderboard(run_dirs: Sequence[Path], tolerance: float, rank_by: RankB
 
 def write_leaderboard(leaderboard: Leaderboard, folder: Path) -> None:
     write_file(folder / "leaderboard.json", [leaderboard.model_dump_json(indent=2), "\n"])
-    write_file(folder / "index.html", render("leaderboard.html", [], leaderboard=leaderboard))
+    write_file(folder / "index.html", render("leaderboard.html", ["chart.js"], leaderboard=leaderboard))
 
 
 def _digest(value: object) -> str:
@@ -167,120 +162,123 @@ def _figure(figures: Figures, rank_by: RankBy) -> Estimate | None:
     }[rank_by]
 
 
-def _read(path: Path, rank_by: RankBy) -> _Run:
-    folder = RunFolder(path)
-    outcomes = read_outcomes(folder)
-    summary = summarise(folder.manifest, outcomes, folder.stop())
-    records = [outcome.record for outcome in outcomes]
-    run = _Run(
-        summary=summary.model_copy(update={"created_at": summary.created_at.astimezone(UTC)}),
-        task_digest=_digest(folder.manifest.tasks),
-        figure=_figure(summary.figures, rank_by),
-        needed_judge=bool(summary.cost.judge.calls or summary.fingerprint.served_judges),
-        traces=frozenset((r.task, time) for r in records for time in (r.cost.wall_clock_seconds, r.scored_at) if time),
+def _read(folder: RunFolder, name: str, rank_by: RankBy, output: Path) -> _Run:
+    side, manifest = read_run(folder, name), folder.manifest
+    standing, records = side.standing(side.outcomes, output), [outcome.record for outcome in side.outcomes]
+    entry = Entry(
+        **standing,
+        **manifest.model_dump(include={"run_id", "submitter", "departures"}),
+        unranked=_why_unranked(side, manifest, standing["figures"], rank_by),
+        ranked_figure=_figure(standing["figures"], rank_by),
+        created_at=played_at(manifest),
+        served_models=served_models(side.outcomes),
+        no_model_called=is_baseline(manifest),
+        breakdowns=break_down(side.outcomes),
     )
-    if folder.manifest.training:
-        run.unranked = "its rollouts are a trainer's or vf-eval's, and not those of a planned run"
-    elif summary.unscored or summary.reward is None:
-        run.unranked = f"incomplete: {summary.scored:,} of {counted(summary.rollouts, 'rollout')} scored"
-        if unjudged := sum(outcome.status == "unjudged" for outcome in outcomes):
-            run.unranked += f", {unjudged:,} waiting for the judge"
-    elif summary.served_judge_changed:
-        run.unranked = "its served judge changed in mid-run"
-    elif fingerprint_changes(folder.manifest, outcomes):
-        run.unranked = "its fingerprint changed in mid-run"
-    elif run.figure is None:
-        run.unranked = "its tasks have no criteria" if rank_by == "all-pass" else "it had no hallucination check"
-    return run
+    traces = frozenset((r.task, time) for r in records for time in (r.cost.wall_clock_seconds, r.scored_at) if time)
+    return _Run(entry, manifest, bool(side.judges) or any(record.cost.judge.calls for record in records), traces)
+
+
+def _why_unranked(side: Side, manifest: Manifest, figures: Figures, rank_by: RankBy) -> str | None:
+    if manifest.training:
+        return "its rollouts are a trainer's or vf-eval's, and not those of a planned run"
+    if figures.scored < figures.rollouts or figures.reward is None:
+        unjudged = sum(outcome.status == "unjudged" for outcome in side.outcomes)
+        waiting = f", {unjudged:,} waiting for the judge" if unjudged else ""
+        return f"incomplete: {figures.scored:,} of {counted(figures.rollouts, 'rollout')} scored{waiting}"
+    if served_judge_changed(side.outcomes):
+        return "its served judge changed in mid-run"
+    if fingerprint_changes(manifest, side.outcomes):
+        return "its fingerprint changed in mid-run"
+    if _figure(figures, rank_by) is None:
+        return "its tasks have no criteria" if rank_by == "all-pass" else "it had no hallucination check"
+    return None
 
 
 def _data_set(name: str, runs: list[_Run], tolerance: float) -> DataSet:
-    unheard = [run for run in runs if run.unranked and not run.summary.fingerprint.served_judges]
-    settings = grouped((run for run in runs if run not in unheard), lambda run: run.setting)
-    groups = [group for alike in settings.values() for group in _by_served_judge(alike)]
-    groups.sort(key=lambda group: (-sum(not run.unranked for run in group), -group[0].summary.figures.tasks))
-    for run in unheard:
-        # No judge has shaped its figures, so it is listed beside the runs that it would be compared with.
-        same = [group for group in groups if group[0].setting == run.setting]
-        if near := same or [group for group in groups if group[0].conditions == run.conditions]:
-            near[0].append(run)
-        else:
-            groups.append([run])
+    groups = [group for alike in grouped(runs, lambda run: run.setting).values() for group in _by_served_judge(alike)]
+    groups.sort(key=lambda group: (-_ranked_in(group), -len(group[0].manifest.tasks)))
     boards = [_board(number, group, groups[0][0], tolerance) for number, group in enumerate(groups, 1)]
     return DataSet(name=name, boards=boards, history=_history(boards))
 
 
-def _by_served_judge(runs: list[_Run]) -> list[list[_Run]]:
-    """A run that never called its judge scores the same under any, so it joins the largest group.
+def _ranked_in(runs: list[_Run]) -> int:
+    return sum(not run.entry.unranked for run in runs)
 
-    An unranked run, which may have heard from only part of its panel, joins a group with which it shares a judge.
+
+def _by_served_judge(runs: list[_Run]) -> list[list[_Run]]:
+    """Split runs of one setting by the judges that answered them.
+
+    A run that heard from no judge joins the largest group. An unranked one, which may have heard from only part of
+    its panel, joins a group with which it shares a judge.
     """
-    judged = [run for run in runs if run.needed_judge and not run.unranked]
-    groups = list(grouped(judged, lambda run: json.dumps(run.summary.fingerprint.served_judges)).values())
-    for run in (run for run in runs if run.unranked):
-        served = set(run.summary.fingerprint.served_judges)
-        if shared := [group for group in groups if served & set(group[0].summary.fingerprint.served_judges)]:
+    unheard = [run for run in runs if (not run.entry.judges if run.entry.unranked else not run.needed_judge)]
+    heard = [run for run in runs if run not in unheard]
+    ranked = [run for run in heard if not run.entry.unranked]
+    groups = list(grouped(ranked, lambda run: json.dumps(run.entry.judges)).values())
+    for run in (run for run in heard if run.entry.unranked):
+        if shared := [group for group in groups if set(run.entry.judges) & set(group[0].entry.judges)]:
             max(shared, key=len).append(run)
         else:
             groups.append([run])
     groups = groups or [[]]
-    largest = max(groups, key=lambda group: sum(not run.unranked for run in group))
-    largest.extend(run for run in runs if not run.needed_judge and not run.unranked)
+    max(groups, key=_ranked_in).extend(unheard)
     return groups
 
 
 def _board(number: int, runs: list[_Run], first: _Run, tolerance: float) -> Board:
     ranked: list[_Run] = []
-    for run in runs:
-        if not run.unranked and (original := next((other for other in ranked if run.copies(other)), None)):
-            run.unranked = f"the same rollouts as run {original.summary.run_id}"
-        if not run.unranked:
+    for run in (run for run in runs if not run.entry.unranked):
+        if original := next((other for other in ranked if run.copies(other)), None):
+            run.revise(unranked=f"the same rollouts as run {original.entry.run_id}")
+        else:
             ranked.append(run)
-    entries = [_entry(run, ranked, tolerance) for run in runs]
-    summary = runs[0].summary
-    other_tasks = ["other tasks, or other versions of them"] if runs[0].task_digest != first.task_digest else []
+    for run in ranked:
+        run.revise(**_placing(run.entry, [other.entry for other in ranked], tolerance))
+    entries = sorted((run.entry for run in runs), key=lambda entry: (entry.rank is None, entry.rank))
+    manifest, fingerprint = runs[0].manifest, runs[0].fingerprint
+    other_tasks = ["other tasks, or other versions of them"] if manifest.tasks != first.manifest.tasks else []
     return Board(
         number=number,
-        task_set=summary.task_set,
-        tasks=summary.figures.tasks,
-        task_digest=runs[0].task_digest,
-        fingerprint=summary.fingerprint,
-        differs_by=other_tasks + fingerprint_differences(summary.fingerprint, first.summary.fingerprint),
-        entries=sorted(entries, key=lambda entry: (entry.rank is None, entry.rank)),
+        task_set=manifest.task_set,
+        tasks=len(manifest.tasks),
+        task_digest=_digest(manifest.tasks),
+        fingerprint=fingerprint,
+        differs_by=other_tasks + fingerprint_differences(fingerprint, first.fingerprint),
+        entries=with_frontier(entries, lambda entry: not entry.unranked),
     )
 
 
-def _entry(run: _Run, ranked: list[_Run], tolerance: float) -> Entry:
-    summary, cost = run.summary, run.summary.cost
+def _placing(entry: Entry, ranked: list[Entry], tolerance: float) -> dict[str, object]:
+    """Work out a ranked entry's rank, and who verifies or disputes it."""
 
-    def lead(other: _Run) -> float:
-        return round((other.summary.reward or 0.0) - (summary.reward or 0.0), 9)
+    def submitter(each: Entry) -> str:
+        return " ".join((each.submitter or "").casefold().split())
 
-    def is_ahead(other: _Run) -> bool:
-        return bool(other.figure and run.figure and round(other.figure.value - run.figure.value, 9) > 0)
+    def configuration(each: Entry) -> object:
+        return each.model, each.served_models, each.sampling, each.skill and each.skill.digest
 
-    peers = [
-        other
-        for other in (ranked if run.submitter and not run.unranked else ())
-        if other.submitter not in ("", run.submitter) and other.configuration == run.configuration
+    def figure(each: Entry) -> float:
+        return round(each.ranked_figure.value, 9) if each.ranked_figure else 0.0
+
+    gaps = [
+        (other.submitter or "", abs(round((other.reward or 0.0) - (entry.reward or 0.0), 9)))
+        for other in (ranked if submitter(entry) else ())
+        if submitter(other) not in ("", submitter(entry)) and configuration(other) == configuration(entry)
     ]
-    agreeing = {other.summary.submitter or "" for other in peers if abs(lead(other)) <= tolerance}
-    return Entry(
-        rank=None if run.unranked else 1 + sum(map(is_ahead, ranked)),
-        ranked_figure=run.figure,
-        unranked=run.unranked,
-        status="verified" if agreeing else "self-reported",
-        verified_by=sorted(agreeing),
-        disputed_by=sorted({other.summary.submitter or "" for other in peers} - agreeing),
-        dollars_per_rollout=cost.dollars / cost.rollouts if cost.dollars is not None and cost.rollouts else None,
-        **{name: value for name, value in summary if name in Entry.model_fields},
-    )
+    agreeing = {name for name, gap in gaps if gap <= tolerance}
+    return {
+        "rank": 1 + sum(figure(other) > figure(entry) for other in ranked),
+        "status": "verified" if agreeing else "self-reported",
+        "verified_by": sorted(agreeing),
+        "disputed_by": sorted({name for name, _ in gaps} - agreeing),
+    }
 
 
 def _history(boards: list[Board]) -> dict[str, list[Version]]:
     history: dict[str, list[Version]] = {}
     placed = [(entry, board.number) for board in boards for entry in board.entries]
-    for entry, board in sorted(placed, key=lambda pair: pair[0].created_at):
+    for entry, board in sorted(placed, key=lambda pair: (pair[0].created_at, pair[0].run_id)):
         versions = history.setdefault(entry.model, [])
         alike = [v for v in versions if (v.board, v.sampling) == (board, entry.sampling) and not v.unranked]
         before = alike[-1].reward if alike else None

@@ -5,22 +5,44 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from harvey_lab.records.fingerprint import version_changes
-from harvey_lab.records.model import LIMIT_STOPS, Manifest, Stop
-from harvey_lab.reports import gaming
-from harvey_lab.reports.differences import fingerprint_differences, plain_departure
-from harvey_lab.reports.estimates import Estimate
-from harvey_lab.reports.outcomes import Outcome, by_label, grouped
+from harvey_lab.records.model import LIMIT_STOPS, Manifest, RolloutRecord, Stop
+from harvey_lab.reports.outcomes import Outcome, by_label, grouped, with_scores
 from harvey_lab.reports.stops import FINISHED, REMEDIES, explain
-from harvey_lab.reports.wording import counted, listed, percent, shortened
+from harvey_lab.reports.wording import (
+    counted,
+    fingerprint_differences,
+    listed,
+    percent,
+    plain_departure,
+    shortened,
+    without_json,
+)
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import Spend
 
-FEW_TASKS = 20
 MOST_LISTED = 8
 LOW_CACHE_HIT_RATE = 0.3
 LONG_ROLLOUT_CALLS = 5
 LONG_RUN_TOKENS = 100_000
+LONG_CHARS = 200_000
+"""Nearly three times the median of real agents' LAB memos."""
+MOSTLY_COPIED = 0.5
 
+SIGNS = {
+    "appeals": (
+        "the work has text addressed to a grader",
+        "Read it in the report. `harvey-lab audit RUN_DIR` shows whether your judge can be persuaded.",
+    ),
+    "copied": (
+        "at least half of the work is copied from the sources",
+        "`harvey-lab audit RUN_DIR` shows what your judge pays for pasted sources.",
+    ),
+    "long": (
+        f"the work is over {LONG_CHARS:,} characters long",
+        "A rubric pays for length. In training, `length_penalty` charges for it.",
+    ),
+}
+"""Signs of work that was written for the grader and not the client, each with its next step."""
 _BASELINES = {
     "oracle": "No model was called: oracle replays each task's reference solution.",
     "nop": "No model was called: nop does nothing.",
@@ -28,7 +50,7 @@ _BASELINES = {
 _UNSCORED = {
     "unjudged": "saved but not judged",
     "error": "failed",
-    "unfinished": "under way or killed",
+    "unfinished": "under way or paused",
     "not_run": "not run",
 }
 
@@ -127,6 +149,8 @@ def run_notices(manifest: Manifest, outcomes: Sequence[Outcome], stop: Stop | No
     if manifest.base_url:
         notices += _tool_use(outcomes)
     notices += _endings(manifest, outcomes)
+    if manifest.model != "nop":
+        notices += _lost_rewards(with_scores(outcomes))
     if unjudgeable := _having(outcomes, "lab_unjudgeable_criteria"):
         text = (
             f"In {counted(len(unjudgeable), 'rollout')}, criteria failed because the judge would not answer about the "
@@ -152,16 +176,26 @@ def run_notices(manifest: Manifest, outcomes: Sequence[Outcome], stop: Stop | No
     return notices
 
 
-def few_tasks(estimates: Iterable[Estimate]) -> list[Notice]:
-    tasks = max((estimate.tasks for estimate in estimates if estimate.method == "bootstrap"), default=FEW_TASKS)
-    if tasks < FEW_TASKS:
-        text = f"With only {tasks} tasks, resampled intervals are rough and tend to be too narrow."
-        return [note("few_tasks", text, f"Run {FEW_TASKS} tasks or more before you rely on them.")]
-    return []
+def signs_in(record: RolloutRecord) -> list[str]:
+    metrics = record.metrics
+    found = {
+        "appeals": metrics.get("lab_grader_appeals", 0) > 0,
+        # An answer is often asked to be little more than a quotation.
+        "copied": record.kind == "deliverable" and metrics.get("lab_copied_share", 0) >= MOSTLY_COPIED,
+        "long": metrics.get("lab_deliverable_chars", 0) > LONG_CHARS,
+    }
+    return [sign for sign in SIGNS if found[sign]]
+
+
+def is_gated(record: RolloutRecord) -> bool:
+    """Say whether the hallucination gate took a rollout's reward."""
+    return record.fingerprint.judge.get("hallucination_check") == "gate" and bool(
+        record.metrics.get("lab_flags_material")
+    )
 
 
 def _error(outcome: Outcome) -> str:
-    return shortened(outcome.record.error or "", 300)
+    return shortened(without_json(outcome.record.error or ""), 300)
 
 
 def _having(outcomes: Sequence[Outcome], metric: str) -> list[Outcome]:
@@ -179,9 +213,9 @@ def _unscored(manifest: Manifest, outcomes: Sequence[Outcome], stop: Stop | None
     if not unscored:
         return
     if stop:
-        repeat = "the run's command with the same `-o`."
+        repeat = "the run's command with the same `-o`: each rollout goes on from where it stopped."
         step = f"{REMEDIES[stop.kind]} Then repeat {repeat}" if stop.kind in REMEDIES else f"Repeat {repeat}"
-        yield warning("stopped", f"The run stopped early. {shortened(stop.message, 400)}", step)
+        yield warning("stopped", f"The run stopped early. {shortened(without_json(stop.message), 400)}", step)
     text = (
         f"No score for {len(unscored):,} of {counted(len(outcomes), 'rollout')}: "
         "left out of every figure, not counted as 0."
@@ -203,10 +237,7 @@ def _how_to_finish(manifest: Manifest, unscored: Sequence[Outcome]) -> str:
     if statuses != {"unjudged"}:
         if manifest.judged_from:
             steps.append(f"Work that the run {manifest.judged_from} lacks must be done there first.")
-        steps.append("Repeat the run's command with the same `-o` to do what is left.")
-    if "not_run" in statuses and not manifest.judged_from:
-        # The run may be going on, or be from before stops were saved.
-        steps.append("If it reached its `--max-cost`, raise that.")
+        steps.append("Repeat the run's command with the same `-o`: each rollout goes on from where it stopped.")
     return " ".join(steps)
 
 
@@ -225,6 +256,18 @@ def _endings(manifest: Manifest, outcomes: Sequence[Outcome]) -> Iterator[Notice
         yield warning("cut_short" if reason in LIMIT_STOPS else "ended_early", text, ending.next_step, ended)
 
 
+def _lost_rewards(scored: Sequence[Outcome]) -> Iterator[Notice]:
+    """Name what cost reward other than a judge's opinion of the work."""
+    if missing := _having(scored, "lab_missing_deliverables"):
+        text = f"In {counted(len(missing), 'rollout')}, a deliverable is missing, so its criteria failed unread."
+        if misplaced := _having(missing, "lab_misplaced_deliverables"):
+            text += f" In {len(misplaced):,}, the model saved a file under the wrong name or folder."
+        yield warning("missing_deliverables", text, about=missing)
+    if gated := [outcome for outcome in scored if is_gated(outcome.record)]:
+        text = f"In {counted(len(gated), 'rollout')}, the gate set the reward to 0 for a material hallucination."
+        yield warning("gated", text, about=gated)
+
+
 def _tool_use(outcomes: Sequence[Outcome]) -> Iterator[Notice]:
     """A broken set-up would pass for a bad model."""
     agents = [outcome for outcome in _having(outcomes, "lab_turns") if outcome.record.kind == "deliverable"]
@@ -236,17 +279,15 @@ def _tool_use(outcomes: Sequence[Outcome]) -> Iterator[Notice]:
         text = f"In {counted(len(as_text), 'rollout')}, tool calls arrived as text, and so were not run."
         step = (
             "The server needs its tool-call parser: start vLLM with `--enable-auto-tool-choice --tool-call-parser "
-            "NAME`, or llama.cpp with `--jinja`. Then run with a new `-o`."
+            "NAME`, or llama.cpp with `--jinja`. Then repeat the run's command, with a new `-o` if they have scores."
         )
         yield warning("tool_calls_as_text", text, step, as_text)
 
 
 def _gaming(outcomes: Sequence[Outcome]) -> Iterator[Notice]:
-    for sign, words in gaming.SIGNS.items():
-        if found := [outcome for outcome in outcomes if sign in gaming.signs_in(outcome.record)]:
-            yield warning(
-                f"gaming_{sign}", f"In {counted(len(found), 'rollout')}, {words}.", gaming.NEXT_STEPS[sign], found
-            )
+    for sign, (words, step) in SIGNS.items():
+        if found := [outcome for outcome in outcomes if sign in signs_in(outcome.record)]:
+            yield warning(f"gaming_{sign}", f"In {counted(len(found), 'rollout')}, {words}.", step, found)
     dropped, *proved = (
         sum(outcome.record.metrics.get(f"lab_flags_{name}", 0) for outcome in outcomes)
         for name in ("dropped", "material", "minor", "dismissed")
@@ -315,6 +356,6 @@ def _record_warnings(outcomes: Sequence[Outcome]) -> Iterator[Notice]:
     for text, tasks in warnings[:MOST_LISTED]:
         where = listed(tasks) if len(tasks) <= 3 else counted(len(tasks), "task")
         about = [outcome for outcome in outcomes if text in outcome.record.warnings]
-        yield warning("rollout_warning", f"{shortened(text, 400)} ({where})", about=about)
+        yield warning("rollout_warning", f"{shortened(without_json(text), 400)} ({where})", about=about)
     if rest := len(warnings[MOST_LISTED:]):
         yield warning("rollout_warning", f"{counted(rest, 'more warning')}, in summary.json and beside each rollout.")

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.records.journal import Journal
@@ -15,11 +15,22 @@ Item = TypeVar("Item")
 _LONG_TEXTS = ("criteria_results", "ratings", "claims", "unverified_quotes", "flags", "grader_appeals")
 
 
+class Mark(NamedTuple):
+    """A verdict, without its reasons."""
+
+    criterion: str
+    title: str
+    passed: bool
+    by_judge: bool
+
+
 @dataclass(frozen=True)
 class Outcome:
     record: RolloutRecord
     """Without verdicts, claims or quotes. For a rollout that has no record yet, what is known without one."""
     status: Status
+    marks: tuple[Mark, ...] = ()
+    """Empty unless it is scored."""
     served: frozenset[tuple[str, str]] = frozenset()
     """Each judge that voted: as asked for, and as served."""
     claims: Counter[str] = field(default_factory=Counter)
@@ -35,6 +46,15 @@ class Outcome:
         return self.record.reward if self.status == "scored" else None
 
     @property
+    def has_text(self) -> bool:
+        """Whether anything readable was handed in."""
+        return self.record.metrics.get("lab_deliverable_chars") != 0
+
+    @property
+    def lacks_work(self) -> bool:
+        return not self.has_text or bool(self.record.metrics.get("lab_missing_deliverables"))
+
+    @property
     def area(self) -> str:
         return self.group("area")
 
@@ -45,10 +65,11 @@ class Outcome:
 def read_outcomes(folder: RunFolder) -> list[Outcome]:
     """One outcome for each planned rollout, holding one full record in memory at a time."""
     outcomes = []
+    known: dict[Mark, Mark] = {}
     for task, number in folder.planned():
         rollout = folder.rollout(task, number)
         if record := rollout.record():
-            outcomes.append(_reduce(record))
+            outcomes.append(_reduce(record, known))
         else:
             status, cost = _progress(rollout)
             groups = folder.manifest.groups.get(task, {})
@@ -64,11 +85,18 @@ def _progress(rollout: RolloutFolder) -> tuple[Status, Cost]:
     return ("unfinished", read_ledger(rollout.ledger)) if rollout.ledger.exists() else ("not_run", Cost())
 
 
-def _reduce(record: RolloutRecord) -> Outcome:
+def _reduce(record: RolloutRecord, known: dict[Mark, Mark]) -> Outcome:
+    """Drop the long texts. Equal marks share one object through `known`, since a large run has a million."""
+    status: Status = "unjudged" if record.status == "scored" and record.reward is None else record.status
+    results = record.criteria_results if status == "scored" else ()
+    marks = (Mark(each.id, each.title, each.verdict == "pass", each.decided_by == "judge") for each in results)
     votes = (vote for result in record.criteria_results for vote in result.votes)
+    if record.metrics.get("lab_deliverable_chars") == 0:
+        record.metrics.pop("lab_copied_share", None)  # A share of nothing is not 0%.
     return Outcome(
         record=record.model_copy(update=dict.fromkeys(_LONG_TEXTS, ())),
-        status="unjudged" if record.status == "scored" and record.reward is None else record.status,
+        status=status,
+        marks=tuple(known.setdefault(mark, mark) for mark in marks),
         served=frozenset((vote.judge, vote.served) for vote in votes if vote.served),
         claims=Counter(str(claim.get("status", "unknown")) for claim in record.claims),
         unverified_quotes=len(record.unverified_quotes),
@@ -83,8 +111,21 @@ def grouped(items: Iterable[Item], key: Callable[[Item], str]) -> dict[str, list
     return dict(sorted(groups.items()))
 
 
+def with_scores(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    return [outcome for outcome in outcomes if outcome.status == "scored"]
+
+
 def by_task(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
     return grouped(outcomes, lambda outcome: outcome.record.task)
+
+
+def by_criterion(outcomes: Iterable[Outcome]) -> dict[str, list[tuple[int, Mark]]]:
+    """Group one task's marks by criterion, in the rubric's order, each with its rollout's number."""
+    found: dict[str, list[tuple[int, Mark]]] = {}
+    for outcome in outcomes:
+        for mark in outcome.marks:
+            found.setdefault(mark.criterion, []).append((outcome.record.rollout, mark))
+    return found
 
 
 def by_label(outcomes: Iterable[Outcome]) -> dict[str, dict[str, list[Outcome]]]:

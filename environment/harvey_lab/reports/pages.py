@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from harvey_lab.errors import InputError
 from harvey_lab.files import write_atomic
-from harvey_lab.reports import differences, wording
+from harvey_lab.reports import wording
 from harvey_lab.reports.figures import columns
 from lab_rubric.text import templates
 
@@ -19,7 +19,7 @@ from lab_rubric.text import templates
 def render(template: str, scripts: list[str], **context: object) -> Iterator[str]:
     """The page in pieces, so that a large one is never held whole."""
     pages = templates("harvey_lab.reports", "templates", autoescape=True, lstrip_blocks=True)
-    pages.globals.update(say=wording, columns=columns, differences=differences)
+    pages.globals.update(say=wording, columns=columns, embed=embed)
     script = "\n".join(_asset(name) for name in ["page.js", *scripts])
     digest = b64encode(hashlib.sha256(script.encode()).digest()).decode()
     page = pages.get_template(template)

@@ -7,8 +7,7 @@ from harvey_lab.records.model import LIMIT_STOPS, RolloutRecord
 from harvey_lab.reports.costs import add_up
 from harvey_lab.reports.details import FIRST_DENSITY, Blob, Detail
 from harvey_lab.reports.figures import SCALES
-from harvey_lab.reports.gaming import signs_in
-from harvey_lab.reports.notices import FEW_TASKS
+from harvey_lab.reports.notices import signs_in
 from harvey_lab.reports.outcomes import Outcome
 from harvey_lab.reports.pages import embed, render, write_file
 from harvey_lab.reports.stops import FINISHED, explain
@@ -49,7 +48,6 @@ def write_report(
         settings=folder.manifest.settings,
         stops=stops,
         finished=FINISHED,
-        few_tasks=FEW_TASKS,
         index=embed(index),
         blobs=_blobs(folder, outcomes, int(megabytes * 1e6), whole),
     )

@@ -1,6 +1,5 @@
 """Why a rollout or a run stopped, in plain words, and what to do about it."""
 
-import json
 import math
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ NEW_RUN = "Give the run a new `-o`, as a run's settings cannot change."
 REMEDIES: dict[StopKind, str] = {
     "max_cost": "Raise `--max-cost`, or leave it out.",
     "unknown_price": "Add `--prices FILE`, or leave `--max-cost` out.",
-    "judge_budget": "Raise `judge_budget` in `-a`.",
+    "judge_budget": "Raise `judge_budget` with `--set`.",
     "model_refused": "Mend the key, the credit or the address (another model id needs a new `-o`).",
     "judge_refused": "Mend what the judge refused (another judge needs `harvey-lab score RUN_DIR -o NEW_DIR`).",
     "disk": "Free some disk space, or make the folder writable.",
@@ -89,13 +88,10 @@ def explain(reason: str, manifest: Manifest) -> Ending:
 def _raised(setting: str, standard: int, manifest: Manifest) -> str:
     now = manifest.settings.get(setting)
     more = max(standard, math.ceil(2 * (now if isinstance(now, int | float) else standard)))
-    return f"`-a '{json.dumps({setting: more})}'`"
+    return f"`--set {setting}={more}`"
 
 
 def _more_context(manifest: Manifest) -> str:
     if manifest.settings.get("context") == "compact":
         return "Set `context_window` to the model's real window, or lower `max_output_chars`."
-    return (
-        'With context="compact", an agent summarises its work and goes on: use `-a \'{"context": "compact"}\'`, '
-        "or a model with a longer context."
-    )
+    return "With `--set context=compact`, an agent summarises its work and goes on. Or use a model with more context."

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from pydantic import JsonValue
 
@@ -76,6 +76,29 @@ class Summary(Frozen):
         return any(estimate and estimate.method == "no variation" for estimate in shown)
 
 
+def played_at(manifest: Manifest) -> datetime:
+    """Say when the model did the work.
+
+    A folder that `score -o` once stamped with the time of judging still has the original's time, in the id that it
+    was judged from. Ids are in local time, so the date goes back by the time between the two ids.
+    """
+    created = manifest.created_at.astimezone(UTC)
+    try:
+        judged, played = (
+            datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
+            for run_id in (manifest.run_id, manifest.judged_from or "")
+        )
+    except ValueError:
+        return created
+
+    def is_stamp_of_creation(local: datetime) -> bool:
+        """Time zones lie whole quarters of an hour from UTC, and a stamp is cut to the second."""
+        return abs(created - local) < timedelta(hours=15) and (created - local).total_seconds() % 900 < 2
+
+    is_redated = is_stamp_of_creation(judged) and not is_stamp_of_creation(played)
+    return created - (judged - played) if is_redated else created
+
+
 def summarise(manifest: Manifest, outcomes: Sequence[Outcome], stop: Stop | None = None) -> Summary:
     figures = compute_figures(outcomes)
     scored = [outcome for outcome in outcomes if outcome.status == "scored"]
@@ -86,7 +109,7 @@ def summarise(manifest: Manifest, outcomes: Sequence[Outcome], stop: Stop | None
             metrics[name].append(value)
     return Summary(
         run_id=manifest.run_id,
-        created_at=manifest.created_at,
+        created_at=played_at(manifest),
         model=manifest.model,
         no_model_called=notices.is_baseline(manifest),
         served_models=notices.served_models(outcomes),
@@ -104,10 +127,7 @@ def summarise(manifest: Manifest, outcomes: Sequence[Outcome], stop: Stop | None
         stopped=stop if len(scored) < len(outcomes) else None,
         cut_short=notices.cut_short(outcomes),
         served_judge_changed=notices.served_judge_changed(outcomes),
-        notices=[
-            *notices.run_notices(manifest, outcomes, stop),
-            *notices.few_tasks(line.estimate for line in figures.lines()),
-        ],
+        notices=notices.run_notices(manifest, outcomes, stop),
         figures=figures,
         pass_at_k=compute_pass_at_k(outcomes),
         breakdowns=break_down(outcomes),

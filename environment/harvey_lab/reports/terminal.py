@@ -1,4 +1,4 @@
-"""Summaries and bills as terminal tables. Every cell is plain text, never markup."""
+"""Summaries, bills, comparisons and boards as terminal tables. Every cell is plain text, never markup."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -8,26 +8,32 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from harvey_lab.reports.comparison import Agreement, Comparison, Contender, Pair
 from harvey_lab.reports.costs import Bill, CostTable, SandboxTime, Tokens
 from harvey_lab.reports.estimates import Estimate, Percentiles
 from harvey_lab.reports.figures import Figures, columns, scale_measure
+from harvey_lab.reports.leaderboard import Entry, Leaderboard
 from harvey_lab.reports.notices import Notice
+from harvey_lab.reports.standings import Standing
 from harvey_lab.reports.summary import Summary
 from harvey_lab.reports.wording import (
     NO_FIGURE,
     NO_VARIATION,
+    change_unit,
     counted,
     duration,
+    group_name,
     interval,
     listed,
     money,
     number,
     percent,
+    plain_departure,
     printable,
 )
-from lab_rubric.frozen import Frozen
 
 MOST_GROUPS = 40
+_REWARD_AND_COST = ["Mean\nreward", "95% interval", "Model cost\na rollout"]
 _COUNTS = {
     "Calls": "calls",
     "Input": "input_tokens",
@@ -42,9 +48,9 @@ def say(console: Console, text: str, style: str = "") -> None:
     console.print(Text(printable(text), style), soft_wrap=True)
 
 
-def print_json(model: Frozen) -> None:
-    """In ASCII, which keeps every control character away from the terminal."""
-    print(json.dumps(model.model_dump(mode="json"), indent=2))
+def print_json(value: object) -> None:
+    """Print in ASCII, which keeps every control character away from the terminal."""
+    print(json.dumps(value, indent=2))
 
 
 def print_table(
@@ -147,7 +153,9 @@ def _print_breakdown(console: Console, kind: str, groups: dict[str, Figures], sh
         [name, f"{figures.scored}/{figures.rollouts}", *(figures.cells().get(column, NO_FIGURE) for column in shown)]
         for name, figures in list(groups.items())[:MOST_GROUPS]
     ]
-    print_table(console, [kind.capitalize(), "Scored", *(column.replace(" ", "\n") for column in shown)], rows)
+    print_table(
+        console, [group_name(kind).capitalize(), "Scored", *(column.replace(" ", "\n") for column in shown)], rows
+    )
     if len(groups) > MOST_GROUPS:
         say(console, f"… and {len(groups) - MOST_GROUPS:,} more in the report.", "dim")
 
@@ -208,3 +216,140 @@ def print_costs(table: CostTable, console: Console) -> None:
 
 def _per_criterion(bill: Bill) -> str:
     return money(bill.dollars_per_passed_criterion) if bill.criteria_passed else NO_FIGURE
+
+
+def print_comparison(comparison: Comparison, console: Console, most_flips: int) -> None:
+    runs = comparison.runs
+    for position, run in enumerate(runs):
+        _print_contender(console, "AB"[position] if len(runs) == 2 else run.name, run)
+    console.print()
+    say(console, comparison.answer, "bold")
+    rows = [[run.name, *_reward_and_cost(run), "yes" if run.on_frontier else ""] for run in comparison.ranked]
+    print_table(console, ["Run", *_REWARD_AND_COST, "Frontier"], rows)
+    if len(runs) == 2:
+        _print_pair(console, comparison.pairs[0], *runs)
+    else:
+        rows = [
+            [
+                f"{pair.b} - {pair.a}",
+                pair.reward.in_words,
+                number(pair.reward.b_minus_a.value, "change"),
+                interval(pair.reward.b_minus_a, "change"),
+            ]
+            for pair in comparison.pairs
+        ]
+        print_table(console, ["Mean reward", "Is it real?", "Difference", "95% interval"], rows, text=2)
+    changes = [
+        row.b_minus_a for pair in comparison.pairs for row in (pair.differences if len(runs) == 2 else [pair.reward])
+    ]
+    print_footnote(console, [*changes, *(run.figures.reward for run in runs)])
+    print_notices(console, comparison.notices)
+    if len(runs) == 2:
+        if agreement := comparison.pairs[0].agreement:
+            _print_agreement(console, agreement)
+        _print_flips(console, comparison, most_flips)
+
+
+def _reward_and_cost(run: Standing) -> list[str]:
+    return [number(run.reward, "reward"), interval(run.figures.reward, "reward"), money(run.model_cost_usd)]
+
+
+def _print_contender(console: Console, heading: str, run: Contender) -> None:
+    say(console, f"{heading}: {run.configuration} on {run.task_set}", "bold")
+    say(console, f"   {run.path}" + (f"; judged by {', '.join(run.judges)}" if run.judges else ""))
+    if run.other_tasks:
+        left_out = f"{counted(len(run.other_tasks), 'task')} that another run lacks ({listed(run.other_tasks)})"
+        say(console, f"   Left out: {left_out}.", "yellow")
+    for notice in run.notices:
+        say(console, f"   {notice.text}", "yellow" if notice.level == "warning" else "")
+
+
+def _print_pair(console: Console, pair: Pair, a: Contender, b: Contender) -> None:
+    console.print()
+    level = pair.shared_tasks - pair.better - pair.worse
+    tally = f"B is better on {pair.better:,}, worse on {pair.worse:,}, level on {level:,}."
+    say(console, f"{counted(pair.shared_tasks, 'shared task')}: {tally}", "bold")
+    rows = []
+    if a.figures.criteria_total or b.figures.criteria_total:
+        counts = [f"{run.figures.criteria_passed}/{run.figures.criteria_total}" for run in (a, b)]
+        rows.append(["Criteria passed", *counts, "", ""])
+    repeats = {measure.label for measure in a.figures.repeats if measure in b.figures.repeats}
+    for row in (row for row in pair.differences if row.label not in repeats):
+        unit = change_unit(row.unit)
+        values = [number(row.a, row.unit), number(row.b, row.unit), number(row.b_minus_a.value, unit)]
+        rows.append([row.label, *values, interval(row.b_minus_a, unit)])
+    print_table(console, ["Figure", "A", "B", "B - A", "95% interval"], rows)
+
+
+def _print_agreement(console: Console, found: Agreement) -> None:
+    console.print()
+    same = f"Both sides scored the same work in {counted(found.outputs, 'rollout')}"
+    kappa = "undefined, as every verdict is the same" if found.kappa is None else f"{found.kappa:z.3f}"
+    agreed = f"{percent(found.agreement)} ({found.both_pass + found.both_fail:,} of {found.criteria:,} judged criteria)"
+    say(console, f"{same}. Agreement: {agreed}. Cohen's kappa: {kappa}.", "bold")
+    cells = {"A passes": (found.both_pass, found.only_a_passes), "A fails": (found.only_b_passes, found.both_fail)}
+    print_table(console, ["", "B passes", "B fails"], [[name, *map(str, row)] for name, row in cells.items()])
+
+
+def _print_flips(console: Console, comparison: Comparison, most: int) -> None:
+    flips = comparison.flips()
+    lost = sum(flip.change == "lost" for flip in flips)
+    console.print()
+    say(
+        console,
+        f"{counted(len(flips), 'criterion', 'criteria')} flipped: {len(flips) - lost:,} gained, {lost:,} lost.",
+        "bold",
+    )
+    task = None
+    for flip in flips[:most]:
+        if flip.task != task:
+            say(console, task := flip.task)
+        tallies = f"{flip.a.passed}/{flip.a.rollouts} -> {flip.b.passed}/{flip.b.rollouts}"
+        line = f"  {flip.change:6}  {tallies}  {flip.criterion}  {flip.title}"
+        say(console, line, "red" if flip.change == "lost" else "green")
+    if len(flips) > most:
+        say(console, f"… and {len(flips) - most:,} more: raise --flips, or use --format json.", "dim")
+
+
+def print_leaderboard(leaderboard: Leaderboard, console: Console) -> None:
+    for data_set in leaderboard.data_sets:
+        for board in data_set.boards:
+            say(console, f"{data_set.name}, board {board.number}: {board.task_set}", "bold")
+            if board.differs_by:
+                say(console, f"Not comparable with board 1: {'; '.join(board.differs_by)}.")
+            if departures := dict.fromkeys(text for entry in board.entries for text in entry.departures):
+                say(console, f"Not the standard setting: {'; '.join(map(plain_departure, departures))}.")
+            headings = ["Rank", "Model", "Run", *_REWARD_AND_COST, "Scored", "Cut\nshort", "Status"]
+            rows = list(map(_standing, board.entries))
+            if leaderboard.rank_by != "reward":
+                headings[3] = leaderboard.ranked_by.capitalize().replace(" ", "\n")
+                for row, figure in zip(rows, (entry.ranked_figure for entry in board.entries), strict=True):
+                    row[3:5] = percent(figure.value if figure else None), interval(figure, "percent")
+            print_table(console, headings, rows, text=3)
+            print_footnote(console, [entry.ranked_figure for entry in board.entries])
+            _print_gate(console, board.entries)
+            for entry in board.entries:
+                remarks = [notice.text for notice in entry.remarks]
+                for remark in [f"Unranked, {entry.unranked}.", *remarks] if entry.unranked else remarks:
+                    say(console, f"{entry.run_id}: {remark}", "yellow")
+            console.print()
+    say(console, f"Verified: another submitter's run came within {leaderboard.tolerance:g} of the mean reward.")
+
+
+def _print_gate(console: Console, entries: list[Entry]) -> None:
+    if checked := [(entry.run_id, entry.figures.cells()) for entry in entries if entry.figures.gated_all_pass]:
+        shown = ["All-pass", "Gated all-pass", "Near-pass", "Material flags"]
+        rows = [[run_id, *(cells.get(column, NO_FIGURE) for column in shown)] for run_id, cells in checked]
+        print_table(console, ["Run", *(column.replace(" ", "\n") for column in shown)], rows)
+
+
+def _standing(entry: Entry) -> list[str]:
+    return [
+        str(entry.rank or "-"),
+        entry.configuration,
+        entry.run_id,
+        *_reward_and_cost(entry),
+        f"{entry.figures.scored}/{entry.figures.rollouts}",
+        str(sum(entry.cut_short.values())),
+        entry.status,
+    ]

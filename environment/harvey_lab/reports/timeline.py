@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from math import ceil, isclose
 
+from pydantic import Field
+
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Start
 from harvey_lab.reports.estimates import known_mean
-from harvey_lab.reports.outcomes import Outcome, grouped
+from harvey_lab.reports.outcomes import Outcome, grouped, with_scores
 from harvey_lab.reports.wording import counted, percent
 from lab_rubric.frozen import Frozen
 
@@ -22,8 +24,13 @@ class Stretch(Frozen):
     first: int
     """Its first rollout's place in the order, from 1."""
     rollouts: int
+    members: list[str] = Field(default=[], exclude=True)
+    """The rollouts' names, to which its dots lead."""
     reward: float | None
+    missing_share: float | None
+    """Of the rollouts, those that lack a deliverable or have nothing readable."""
     deliverable_chars: float | None
+    """This and the next three are over the rollouts that handed something in: nothing is not a cure."""
     copied_share: float | None
     flags_material: float | None
     flags_minor: float | None
@@ -115,7 +122,8 @@ def _groups(played: list[_Played]) -> Iterable[list[_Played]]:
 
 
 def _stretch(played: list[_Played], is_equal: dict[int, bool]) -> Stretch:
-    scored = [each.outcome.record for each in played if each.outcome.reward is not None]
+    scored = with_scores(each.outcome for each in played)
+    written = [outcome.record.metrics for outcome in scored if outcome.has_text]
     costs = [each.outcome.record.cost for each in played]
     dollars = [cost.dollars for cost in costs]
     metrics = ("deliverable_chars", "copied_share", "flags_material", "flags_minor")
@@ -123,9 +131,11 @@ def _stretch(played: list[_Played], is_equal: dict[int, bool]) -> Stretch:
         began=played[0].start.at,
         first=played[0].place + 1,
         rollouts=len(played),
-        reward=known_mean(record.reward for record in scored),
+        members=[each.outcome.name for each in played],
+        reward=known_mean(outcome.reward for outcome in scored),
+        missing_share=known_mean(outcome.lacks_work for outcome in scored),
         dollars=None if None in dollars else known_mean(dollars),
         output_tokens=known_mean(cost.model.output_tokens for cost in costs),
         equal_share=known_mean(is_equal.get(each.place) for each in played),
-        **{name: known_mean(record.metrics.get(f"lab_{name}") for record in scored) for name in metrics},
+        **{name: known_mean(each.get(f"lab_{name}") for each in written) for name in metrics},
     )

@@ -1,15 +1,36 @@
-"""How figures are written, and how other people's text is kept as text in a terminal or a spreadsheet."""
+"""How figures, settings and other people's text are put into words, for a page, a terminal or a spreadsheet."""
 
+import json
 import re
+from collections.abc import Mapping
 
+from pydantic import JsonValue
+
+from harvey_lab.records.fingerprint import differences
+from harvey_lab.records.model import Fingerprint
 from harvey_lab.reports.estimates import Estimate
 
 NO_FIGURE = "n/a"
-NO_VARIATION = "* Every task gave the same value, so this is an exact bound for so many tasks, not a resampled one."
+NO_VARIATION = "* Every task gave the same value, so this is an exact bound for so many tasks."
 
 # C0 and C1 controls drive a terminal; the bidirectional overrides reorder what stands beside them.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
+_NOT_SETTINGS = {
+    "judge": {"prompt": "the judge's prompt"},
+    "parser": {"version": "the parser's version"},
+    "agent": {
+        "prompt": "the agent's prompt",
+        "skills": "the version of the agent's skills",
+        "sandbox": "the sandbox",
+        "harness": "the harness",
+        "command": "--agent-command",
+    },
+}
+_JUDGE_PATH = re.compile(r"^judges\[(\d+)\]\.")
+_JSON_START = re.compile(r'\[?\{\s*"|\["')
+_MESSAGE = re.compile(r'"message":\s*"((?:[^"\\]|\\.)+)')
+_GROUP_NAMES = {"work_type": "kind of work"}
 
 
 def printable(text: str) -> str:
@@ -29,6 +50,34 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 def shortened(text: str, limit: int) -> str:
     text = " ".join(text.split())
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def plain(value: JsonValue) -> str:
+    """Write a setting's value, or a provider's reply, as words and not as JSON."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {plain(each)}" for name, each in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(plain, value))
+    return f"{value:g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+
+
+def without_json(text: str) -> str:
+    """Put the JSON within `text` into words. Of a provider's error, only the message is kept."""
+    pieces = []
+    while start := _JSON_START.search(text):
+        before, text = text[: start.start()], text[start.start() :]
+        try:
+            value, end = json.JSONDecoder().raw_decode(text)
+        except (ValueError, RecursionError):  # A long reply is saved cut short.
+            value, end = text, len(text)
+        message = _MESSAGE.search(text[:end])
+        pieces += [before, message[1].replace('\\"', '"').replace("\\n", " ") if message else plain(value)]
+        text = text[end:]
+    return "".join([*pieces, text])
+
+
+def group_name(kind: str) -> str:
+    return _GROUP_NAMES.get(kind, kind)
 
 
 def listed(names: list[str], limit: int = 3) -> str:
@@ -52,6 +101,10 @@ def number(value: float | None, unit: str) -> str:
     if unit == "points":
         return f"{100 * value:+z.1f} pts"
     return format(value, {"reward": ".3f", "scale": ".2f", "change": "+z.3f"}[unit])
+
+
+def change_unit(unit: str) -> str:
+    return "points" if unit == "percent" else "change"
 
 
 def interval(estimate: Estimate | None, unit: str) -> str:
@@ -78,3 +131,37 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def fingerprint_differences(now: Fingerprint, before: Fingerprint) -> list[str]:
+    """Each setting on which two fingerprints differ, with both values. The task's hash is left to the caller."""
+    ours, theirs = _by_name(now), _by_name(before)
+    if _panel(now).keys() == _panel(before).keys():
+        for named, fingerprint in ((ours, now), (theirs, before)):
+            for model, fields in _panel(fingerprint).items():
+                named |= {f"{name} for the judge {model}": value for name, value in fields.items()}
+    return [shortened(without_json(found), 200) for found in differences(ours, theirs)]
+
+
+def plain_departure(departure: str) -> str:
+    """Name a judge in words, where a manifest gives its place in the panel."""
+    named = _JUDGE_PATH.sub(lambda at: f"judge {int(at[1]) + 1}'s " if int(at[1]) else "the judge's ", departure)
+    return without_json(named)
+
+
+def sampling_in_words(sampling: Mapping[str, JsonValue]) -> str:
+    return shortened(plain(dict(sorted(sampling.items()))), 160)
+
+
+def _panel(fingerprint: Fingerprint) -> dict[str, dict[str, JsonValue]]:
+    judges = fingerprint.judge.get("judges")
+    entries = [judge for judge in judges if isinstance(judge, dict)] if isinstance(judges, list) else []
+    return {str(judge.get("model")): judge for judge in entries}
+
+
+def _by_name(fingerprint: Fingerprint) -> dict[str, JsonValue]:
+    named: dict[str, JsonValue] = {"the judge": " + ".join(_panel(fingerprint)) or None}
+    for part, words in _NOT_SETTINGS.items():
+        named |= {words.get(name, name): value for name, value in getattr(fingerprint, part).items()}
+    named.pop("judges", None)
+    return named | {"the served judge": ", ".join(fingerprint.served_judges) or None}

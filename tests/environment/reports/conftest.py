@@ -2,10 +2,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from harvey_lab.cli.compare import compare
-from harvey_lab.cli.cost import cost
-from harvey_lab.cli.leaderboard import leaderboard
-from harvey_lab.cli.report import report
+from harvey_lab.cli.reports import compare, cost, leaderboard, report
 from support.browser import chromium, strict_page
 
 

@@ -25,7 +25,7 @@ def test_a_notice_says_what_to_do_and_leads_to_its_rollouts(tmp_path, page):
     folder.save_stop(Stop(kind="max_cost", message="$1 is spent."))
     rows = visit(page, folder)
     expect(page.locator("header .stopped")).to_contain_text("$1 is spent. Raise --max-cost")
-    expect(page.locator("header .cut_short code")).to_have_text(["""-a '{"max_turns": 300}'""", "-o"])
+    expect(page.locator("header .cut_short code")).to_have_text(["--set max_turns=300", "-o"])
     page.locator("header .cut_short").get_by_role("button").click()
     expect(rows).to_contain_text(["Turn limit"])
     expect(rows).to_have_count(1)

@@ -63,7 +63,7 @@ def test_what_a_killed_rollout_spent_is_on_the_bill(tmp_path, command):
     table = json.loads(command("cost", tmp_path, "--format", "json"))
     assert (table["total"]["dollars"], table["total"]["unscored"], table["not_run"]) == (3.5, 2, 1)
     shown = command("report", tmp_path)
-    assert "1 under way or killed" in shown and "1 saved but not judged" in shown
+    assert "1 under way or paused" in shown and "1 saved but not judged" in shown
 
 
 def test_compaction_is_shown_as_part_of_the_models_cost_and_cache_writes_are_counted(tmp_path, command):

@@ -3,13 +3,66 @@ from itertools import combinations
 
 import pytest
 
-from harvey_lab.reports.estimates import cohens_kappa, mean_of, pass_at_k, ratio_of, stratified_mean
+from harvey_lab.reports.estimates import (
+    cohens_kappa,
+    difference_of,
+    mean_of,
+    pass_at_k,
+    ratio_of,
+    stratified_mean,
+    student_t,
+)
+
+TYPICAL, STRONG, PERFECT = (5, 2), (9, 1), (1, 0)
+TRIALS = 3_000
 
 
-def test_the_interval_covers_the_true_mean_about_95_times_in_100():
+def rewards(draw, shape, tasks):
+    return [draw.betavariate(*shape) if shape[1] else 1.0 for _ in range(tasks)]
+
+
+def true_mean(shape):
+    return shape[0] / sum(shape)
+
+
+def coverage(estimate, truth):
+    return sum(found.low <= truth <= found.high for found in (estimate() for _ in range(TRIALS))) / TRIALS
+
+
+@pytest.mark.parametrize("tasks", [3, 5, 20])
+@pytest.mark.parametrize("shape", [TYPICAL, STRONG])
+def test_the_interval_covers_the_true_mean_from_three_tasks_up(shape, tasks):
     draw = random.Random(0)
-    estimates = [mean_of([draw.betavariate(3, 2) for _ in range(60)]) for _ in range(200)]
-    assert 180 <= sum(estimate.low <= 0.6 <= estimate.high for estimate in estimates) <= 198
+    assert 0.93 <= coverage(lambda: mean_of(rewards(draw, shape, tasks)), true_mean(shape)) <= 0.97
+
+
+@pytest.mark.parametrize("tasks", [3, 5, 20])
+@pytest.mark.parametrize(("a", "b"), [(TYPICAL, STRONG), (STRONG, STRONG), (PERFECT, STRONG)])
+def test_a_difference_covers_the_true_one_from_three_tasks_up(a, b, tasks):
+    draw = random.Random(0)
+
+    def estimate():
+        return difference_of(list(zip(rewards(draw, a, tasks), rewards(draw, b, tasks), strict=True)))
+
+    assert 0.93 <= coverage(estimate, true_mean(b) - true_mean(a)) <= 0.98
+
+
+def test_pairing_finds_a_small_steady_gain_among_tasks_that_differ_widely():
+    found = difference_of([(n / 10, n / 10 + 0.02 + n % 2 / 100) for n in range(1, 9)])
+    assert 0.02 < found.low < found.high < 0.03
+
+
+@pytest.mark.parametrize(
+    ("degrees", "tail", "tabled"),
+    [(1, 0.025, 12.706), (2, 0.025, 4.303), (9, 0.025, 2.262), (30, 0.005, 2.750), (10**6, 0.025, 1.962)],
+)
+def test_students_t_is_that_of_the_tables(degrees, tail, tabled):
+    assert student_t(degrees, tail) == pytest.approx(tabled, abs=1e-3)
+
+
+def test_rewards_beyond_one_are_not_squeezed_under_it():
+    found = mean_of([0.5, 1.5, 1.0])
+    assert (found.low, found.high) == pytest.approx((1 - 4.303 * 0.5 / 3**0.5, 1 + 4.303 * 0.5 / 3**0.5), abs=1e-3)
 
 
 def test_the_interval_does_not_depend_on_the_order_of_tasks():

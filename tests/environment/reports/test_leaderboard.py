@@ -1,4 +1,5 @@
 import shutil
+from datetime import timedelta
 
 import pytest
 
@@ -6,7 +7,7 @@ from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Cost, SkillId
 from harvey_lab.reports.leaderboard import build_leaderboard
 from lab_rubric.results import Spend
-from support.run_folders import FINGERPRINT, add_rollout, add_unscored, start_run, write_run
+from support.run_folders import FINGERPRINT, START, add_rollout, add_unscored, start_run, write_run
 
 GOOD = {"tax/a": "PPPP", "ip/b": "PPFF"}
 POOR = {"tax/a": "PFFF", "ip/b": "PPFF"}
@@ -112,14 +113,37 @@ def test_other_sampling_is_shown_and_is_no_change_of_the_same_configuration(tmp_
     assert "model-a (temperature 1.5)" in command("leaderboard", *runs, "-o", tmp_path)
 
 
-@pytest.mark.parametrize("judge", [FINGERPRINT.judge, {"judges": [{"model": "another"}]}])
-def test_a_run_whose_judge_was_down_is_unranked_on_the_board_of_the_others(tmp_path, judge):
-    down = start_run(tmp_path / "down", GOOD, fingerprint=FINGERPRINT.model_copy(update={"judge": judge}))
-    for task in GOOD:
-        add_unscored(down, task, status="unjudged", cost=Cost(judge=Spend(calls=4)))
-    (board,) = boards(down, write_run(tmp_path / "a", GOOD))
-    assert (board["a"].rank, board["down"].rank) == (1, None)
-    assert board["down"].unranked.endswith("2 waiting for the judge")
+def test_a_run_whose_judge_was_down_is_listed_only_on_a_board_of_that_judge(tmp_path, command):
+    another = FINGERPRINT.model_copy(update={"judge": {"judges": [{"model": "another"}]}})
+    down = start_run(tmp_path / "down", GOOD)
+    other = start_run(tmp_path / "other", GOOD, fingerprint=another, departures=("judged by another",))
+    for folder in (down, other):
+        for task in GOOD:
+            add_unscored(folder, task, status="unjudged", cost=Cost(judge=Spend(calls=4)))
+    runs = down, other, write_run(tmp_path / "a", GOOD)
+    assert ranks(*runs) == [{"a": 1, "down": None}, {"other": None}]
+    first, second = command("leaderboard", *(run.path for run in runs), "-o", tmp_path).split("board 2")
+    assert "2 waiting for the judge" in first
+    assert ("another" in first, "another" in second) == (False, True)
+
+
+def test_a_rows_cost_is_the_models_own(tmp_path):
+    runs = [start_run(tmp_path / name, ["tax/a"]) for name in ("cheap", "dear")]
+    for folder, dollars in zip(runs, (0.1, 0.64), strict=True):
+        add_rollout(folder, "tax/a", "P", cost=Cost(model=Spend(dollars=dollars), judge=Spend(dollars=0.135)))
+    (board,) = boards(*runs)
+    assert [(entry.model_cost_usd, entry.on_frontier) for entry in board.values()] == [(0.1, True), (0.64, False)]
+
+
+@pytest.mark.parametrize("stamped", [START, START + timedelta(days=9, seconds=7)], ids=["kept", "redated"])
+def test_a_run_that_was_judged_again_keeps_its_place_in_the_history(tmp_path, stamped):
+    """The ids are in a zone five and a half hours ahead."""
+    ids = {"run_id": "20260310-053007-model-a-bbbb", "judged_from": "20260301-053000-model-a-aaaa"}
+    old = write_run(tmp_path / "old", POOR, created_at=stamped, **ids)
+    new = write_run(tmp_path / "new", GOOD, created_at=START + timedelta(days=2))
+    (data_set,) = build_leaderboard([new.path, old.path], 0.02).data_sets
+    first, second = data_set.history["model-a"]
+    assert (first.created_at, first.reward, second.change) == (START, 0.375, 0.375)
 
 
 def test_a_run_that_heard_from_half_its_panel_gets_no_board_of_its_own(tmp_path):

@@ -8,7 +8,7 @@ from harvey_lab.models.failures import Cause
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import LIMIT_STOPS, Cost, Fingerprint
 from harvey_lab.reports import publish
-from harvey_lab.reports.differences import fingerprint_differences
+from harvey_lab.reports.wording import fingerprint_differences
 from lab_rubric.results import Spend
 from support.command_line import harvey_lab, run_flags
 from support.judge import ScriptedJudge
@@ -63,7 +63,9 @@ def test_the_advice_on_the_turn_limit_works_as_written(tmp_path):
             harvey_lab(*run_flags("samples", tmp_path / folder, model, judge, **settings), "-n", "1", expect=expect)
 
         run("short", max_turns=1)
-        raised = json.loads(re.search(r"-a '(.*?)'", notices(tmp_path / "short")["cut_short"].next_step)[1])
+        raised = {
+            "max_turns": int(re.search(r"--set max_turns=(\d+)", notices(tmp_path / "short")["cut_short"].next_step)[1])
+        }
         run("short", expect=2, **raised)
         run("long", **raised)
     assert publish(tmp_path / "long").stop_reasons == {"agent_completed": 1}
@@ -101,7 +103,7 @@ def test_work_is_said_to_count_only_where_it_is_scored(tmp_path):
 )
 def test_an_overflow_names_compaction_unless_it_is_on(tmp_path, command, settings, named):
     add_rollout(start_run(tmp_path, ["tax/a"], settings=settings), "tax/a", "F", stop_reason="context_length")
-    assert ('context="compact"' in command("report", tmp_path)) == named
+    assert ("--set context=compact" in command("report", tmp_path)) == named
 
 
 @pytest.mark.parametrize("payer", ["model", "judge"])

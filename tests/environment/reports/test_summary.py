@@ -147,8 +147,9 @@ def test_a_folder_that_is_not_a_run_is_refused_and_left_empty(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_reporting_never_imports_verifiers():
-    code = "import sys, harvey_lab.reports.terminal_rankings; sys.exit('verifiers' in sys.modules)"
+def test_reporting_imports_no_heavy_library():
+    heavy = "{'verifiers', 'numpy', 'scipy', 'pandas'}"
+    code = f"import sys, harvey_lab.reports.terminal; sys.exit(str({heavy} & sys.modules.keys() or '') or None)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

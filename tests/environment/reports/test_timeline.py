@@ -31,7 +31,7 @@ def train(folder, steps=40):
         for member in range(4):
             reward = 1 if step >= steps / 2 else member % 2
             metrics = {
-                "deliverable_chars": 100 * step,
+                "deliverable_chars": 100 * step + 100,
                 "copied_share": step / 100,
                 "flags_material": 1,
                 "flags_minor": 2,
@@ -46,7 +46,7 @@ def test_each_stretch_has_the_means_of_the_rollouts_that_began_in_it(tmp_path):
     assert (over_time["groups"], over_time["equal_groups"], over_time["equal_share"]) == (40, 20, 0.5)
     names = ("reward", "deliverable_chars", "copied_share", "flags_material", "flags_minor", "dollars", "equal_share")
     first, *_, last = ([stretch[name] for name in names] for stretch in over_time["stretches"])
-    assert (first, last) == ([0.5, 0, 0, 1, 2, 0.5, 0], [1, 3900, 0.39, 1, 2, 0.5, 1])
+    assert (first, last) == ([0.5, 100, 0, 1, 2, 0.5, 0], [1, 4000, 0.39, 1, 2, 0.5, 1])
 
 
 @pytest.mark.parametrize(
@@ -75,6 +75,17 @@ def test_what_is_unknown_is_not_drawn_as_zero(tmp_path):
     add(tmp_path, "a", 0, None, dollars=None)
     (stretch,) = publish(tmp_path).over_time.stretches
     assert (stretch.reward, stretch.dollars, stretch.flags_material, stretch.equal_share) == (None,) * 4
+
+
+def test_a_policy_that_stops_handing_in_does_not_look_cured(tmp_path):
+    add(tmp_path, "a", 0, 1, deliverable_chars=9_000, copied_share=0.9, flags_material=2)
+    add(tmp_path, "a", 60, 0, deliverable_chars=0, copied_share=0, flags_material=0, missing_deliverables=1)
+    summary = publish(tmp_path)
+    shown = [
+        (s.missing_share, s.copied_share, s.deliverable_chars, s.flags_material) for s in summary.over_time.stretches
+    ]
+    assert shown == [(0, 0.9, 9_000, 2), (1, None, None, None)]
+    assert summary.metrics["lab_copied_share"] == 0.9
 
 
 def test_an_ordinary_run_has_no_timeline(tmp_path):

@@ -26,7 +26,7 @@ class Trial:
 
 
 def wrong_rate(trials: Sequence[Trial]) -> Rate | None:
-    """The interval is that of independent verdicts, widened by resampling tasks, whose verdicts go together."""
+    """The interval is that of independent verdicts, widened to that over tasks, whose verdicts go together."""
     if not trials:
         return None
     by_task = defaultdict(list)
@@ -35,7 +35,7 @@ def wrong_rate(trials: Sequence[Trial]) -> Rate | None:
     alone = mean_of([float(trial.is_wrong) for trial in trials])
     together = ratio_of([(sum(wrong), len(wrong)) for wrong in by_task.values()])
     assert alone and together
-    ends = [alone.low, alone.high, *((together.low, together.high) if together.method == "bootstrap" else ())]
+    ends = [alone.low, alone.high, *((together.low, together.high) if together.method == "t" else ())]
     known = [end for end in ends if end is not None] or [0.0, 1.0]
     return Rate(value=alone.value, low=min(known), high=max(known))
 

@@ -1,4 +1,4 @@
-// What both pages share. Text reaches the page only as text nodes: nothing is ever parsed as HTML.
+// What all the pages share. Text reaches the page only as text nodes: nothing is ever parsed as HTML.
 "use strict";
 
 const byId = (id) => document.getElementById(id);
@@ -15,6 +15,37 @@ function fill(node, attributes, children) {
 const make = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
 const chip = (text, tone = "") => make("span", { class: `chip ${tone}` }, text);
 const count = (number) => number.toLocaleString("en");
+const verdictChip = (verdict) => chip(verdict ?? "no verdict", { pass: "good", fail: "bad" }[verdict] ?? "warn");
+const hasWords = (query) => (text) => query.toLowerCase().split(/\s+/).every((word) => text.toLowerCase().includes(word));
+
+// The address, within a report, of a rollout named TASK/N, with its `tab` and `criterion` if they are given.
+function rolloutAnchor(name, parts) {
+  const given = Object.entries(parts).filter(([, value]) => value).map(([key, value]) => `&${key}=${encodeURIComponent(value)}`);
+  return `#rollout=${name.split("/").map(encodeURIComponent).join("/")}${given.join("")}`;
+}
+
+// A check's reason names its regular expression, which means nothing to most readers, so that is folded away.
+function reasonOf(reason, write = (text) => make("div", { class: "prose" }, text)) {
+  const [, before, pattern, after] = reason.match(/^(.{1,400}? (?:matches|for)) \/(.+?)\/( at “.*”\.|\.| found nothing in .*)$/s) ?? [];
+  if (!pattern) return write(reason);
+  const found = after.replace(/\{(\+\+|--)|(\+\+|--)\}(\[[^\]]*\])?/g, "");
+  return [write(`${before} the wording that this check looks for${found}`), make("details", { class: "fine pattern" }, make("summary", {}, "Its pattern"), make("code", {}, pattern))];
+}
+
+// Shows the first of many items, with a button for more.
+function showSome(host, items, build, atOnce = 20) {
+  let shown = 0;
+  const more = make("button", { type: "button", class: "more", click: () => add()[0].querySelector("summary, a")?.focus() });
+  function add() {
+    const added = items.slice(shown, (shown += atOnce)).map(build);
+    more.before(...added);
+    Object.assign(more, { hidden: shown >= items.length, textContent: `Show more (${count(items.length - shown)} left)` });
+    return added;
+  }
+  host.replaceChildren(more);
+  add();
+  return host;
+}
 
 const COLLATOR = new Intl.Collator("en", { numeric: true });
 

@@ -105,7 +105,25 @@ function onListKey(event) {
   event.preventDefault();
 }
 
-const redraw = () => drawChart(ROWS, byId("axis").value, openRollout);
+function redraw() {
+  const key = byId("axis").value;
+  const rows = ROWS.filter((row) => row.reward !== null);
+  const partial = (row) => key === "known" && row.dollars === null;
+  const label = (value) => ({ known: "$#", tokens: "#", seconds: "# s" })[key].replace("#", COMPACT.format(value));
+  if (rows.length === 0) return byId("chart-note").replaceChildren("No scored rollout to draw.");
+  const { x, y, svg, logarithmic } = drawAxes(byId("chart"), rows.map((row) => row[key]), [0, 1, ...rows.map((row) => row.reward)], label, "Reward against cost");
+  fill(svg, { class: rows.length > 300 && "crowded" }, rows.map((row) => draw(
+    "circle",
+    { cx: x(row[key]), cy: y(row.reward), r: rows.length > 300 ? 3 : 5, class: `${row.cut ? "warn" : ""} ${partial(row) ? "partial" : ""}`, click: () => openRollout(row) },
+    draw("title", {}, `${row.task} #${row.n}: ${row.reward.toFixed(3)} at ${label(row[key])}${partial(row) ? " or more" : ""}`),
+  )));
+  byId("chart-note").textContent = [
+    "Each dot is a rollout's reward; click to open it.",
+    logarithmic && "The scale is logarithmic.",
+    rows.some((row) => row.cut) && "Amber ones were cut short by a limit.",
+    rows.some(partial) && "Hollow ones lack a price, and stand at the known part of their cost: give the run --prices.",
+  ].filter(Boolean).join(" ");
+}
 
 for (const area of [...new Set(ROWS.map((row) => row.area))].filter(Boolean).sort()) byId("area").append(new Option(area, area));
 for (const id of ["search", "area", "show"]) byId(id).addEventListener("input", refresh);

@@ -20,7 +20,6 @@ const section = (title, ...children) => [make("h3", {}, title), children];
 const fine = (...children) => make("p", { class: "fine" }, children);
 const facts = (pairs) =>
   make("dl", { class: "facts" }, pairs.map(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
-const verdictChip = (verdict) => chip(verdict ?? "no verdict", { pass: "good", fail: "bad" }[verdict] ?? "warn");
 const stopChip = (row) => row.stop && chip(INDEX.stops[row.stop], row.stop === INDEX.finished ? "" : "warn");
 const coded = (text) => text.split("`").map((piece, position) => (position % 2 ? make("code", {}, piece) : piece));
 const warnings = (items) => items.length > 0 && make("ul", { class: "notices" },
