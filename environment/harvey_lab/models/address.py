@@ -8,23 +8,26 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from harvey_lab.errors import InputError
+from harvey_lab.models import clouds
 from harvey_lab.models.endpoints import (
     NO_KEY,
     OPENROUTER,
     Cloud,
     Endpoint,
+    account_headers,
     checked_address,
     checked_key_var,
+    family,
     is_openai_reasoner,
     provider_at,
     provider_for,
-    team_header,
 )
 from harvey_lab.models.messages import ApiChoice
-from harvey_lab.models.passwords import revealed, variable_for
+from harvey_lab.models.passwords import masked_fields, refuse_secret_fields, revealed, variable_for
 from lab_rubric.frozen import Frozen
 
 STANDARD_JUDGE = "deepseek-v4-flash"
+_PLACE = {"model", "provider", "api"}
 
 
 class ModelAddress(Frozen):
@@ -56,8 +59,8 @@ class ModelAddress(Frozen):
         model, url = str(fields.get("model", STANDARD_JUDGE)).strip(), str(fields.pop("base_url", "")).strip()
         if fields.get("key_var") == NO_KEY:
             fields["key_var"] = ""
-        if fields.get("provider"):
-            return {"base_url": url, **fields}
+        if (cloud := fields.get("provider")) and str(cloud) in clouds.CLOUDS:
+            return {"base_url": url or clouds.usual_address(cloud, model, fields.get("api")), **fields}
         if not url and (usual := provider_for(model, str(fields.get("key_var")).strip())):
             url = usual.base_url
         provider = provider_at(url) if url.lower().startswith("https://") else None
@@ -76,31 +79,43 @@ class ModelAddress(Frozen):
 
     @property
     def variables(self) -> set[str]:
-        """The environment variables whose values a call sends."""
+        """The environment variables that a call needs, a cloud's own among them where they are set."""
+        cloud = clouds.CLOUDS[self.provider] if self.provider else None
+        return self._named_variables | set(filter(os.environ.get, [*cloud.keys, *cloud.identity] if cloud else []))
+
+    @property
+    def _named_variables(self) -> set[str]:
         return {self.key_var, *self.headers.values(), variable_for(self.base_url)} - {""}
 
     @property
     def is_providers_own(self) -> bool:
         """Whether this is a known provider's address, and is sent no secret but that provider's own."""
-        provider = provider_at(self.base_url)
-        if self.provider or not provider or not re.match(r"https://[\w.-]+(/|$)", self.base_url):
-            return False
-        return self.variables <= {provider.key_var}
+        if self.provider:
+            # Anyone can have a host under Azure's domains, so there only the one in this user's variables counts.
+            cloud, usual = clouds.CLOUDS[self.provider], ModelAddress(**self.model_dump(include=_PLACE)).base_url
+            is_own = self.base_url == usual or re.fullmatch(cloud.public_address, self.base_url)
+            return bool(is_own) and self._named_variables <= set(cloud.keys)
+        provider = provider_at(self.base_url) if re.match(r"https://[\w.-]+(/|$)", self.base_url) else None
+        return provider is not None and self._named_variables <= {provider.key_var}
 
     def endpoint(self) -> Endpoint:
         """Read the secrets. Raises `InputError`, naming what is missing."""
-        flags = "--judge-" if isinstance(self, Judge) else "--"
-        name = f"The {'judge' if isinstance(self, Judge) else 'model'} {self.model}"
+        role, flag = ("judge", "--judge-") if isinstance(self, Judge) else ("model", "--")
+        name, cloud, api = f"The {role} {self.model}", self.provider, self.api
         if not self.base_url:
-            raise InputError(
-                f"{name} has no address: no provider is known by that id. Give {flags}base-url, or {flags}provider."
-            )
+            cause = f"set {clouds.CLOUDS[cloud].address_variable}, or" if cloud else "no known provider has that id, so"
+            raise InputError(f"{name} has no address: {cause} give {flag}base-url.")
         revealed(self.base_url)
-        other = f", or name another variable with {flags}key-var ('' for none)"
+        other = f", or name another variable with {flag}key-var ('' for none)"
         key = _secret(self.key_var, f"{name} needs a key", other) if self.key_var else ""
+        if cloud:
+            api = clouds.usual_api(self.model, self.base_url) if api == "auto" else api
+            key = key or clouds.usual_key(cloud, api)
+            if (not key or cloud == "bedrock") and not clouds.is_installed(cloud):
+                raise InputError(f"{name} needs the {cloud} extra. In harvey-lab's folder: pip install '.[{cloud}]'")
         headers = {each: _secret(var, f"{name} needs the header {each}") for each, var in self.headers.items()}
-        headers = team_header(self.base_url, self.key_var) | headers
-        return Endpoint(self.model, self.base_url, key, self.api, headers, provider=self.provider)
+        headers = account_headers(self.base_url, self.key_var) | headers
+        return Endpoint(self.model, self.base_url, key, api, headers, provider=cloud)
 
 
 def _secret(variable: str, need: str, other_remedy: str = "") -> str:
@@ -120,28 +135,41 @@ class Judge(ModelAddress):
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.0
     """Not sent to OpenAI's reasoning models, which refuse it."""
     thinking: bool = False
-    """Whether the model reasons before it replies, where the provider has a switch for that."""
+    """Whether the model is asked to reason before it replies. Some models reason unasked."""
     max_tokens: Annotated[int, Field(ge=1)] = 4096
     """The first limit on a reply. It doubles after each reply that is cut off."""
-    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    extra_body: Annotated[dict[str, JsonValue], AfterValidator(masked_fields)] = Field(default_factory=dict)
     """Request fields to add or replace."""
     omit: tuple[str, ...] = ()
     """Request fields never to send, such as `response_format`."""
 
+    def endpoint(self) -> Endpoint:
+        refuse_secret_fields(self.extra_body, "A judge's `extra_body`")
+        return super().endpoint()
+
     def request_fields(self) -> dict[str, JsonValue]:
-        """All that a request holds but the model and the messages, under the names of Chat Completions."""
-        family = self.model.lower().rpartition("/")[2]
-        fields: dict[str, JsonValue] = {}
-        if is_openai_reasoner(self.model):
-            fields["reasoning_effort"] = "medium" if self.thinking else "low"
-            fields["max_completion_tokens"] = self.max_tokens
-        else:
-            fields["temperature"] = self.temperature
-            fields["max_tokens"] = self.max_tokens
-            if provider_at(self.base_url) is OPENROUTER:
-                fields["reasoning"] = {"enabled": self.thinking}
-            elif family.startswith("deepseek"):
-                fields["thinking"] = {"type": "enabled" if self.thinking else "disabled"}
-        if not family.startswith("claude"):
+        """Give all that a request holds but the model and the messages, under the names of Chat Completions."""
+        name = family(self.model) if self.provider else self.model.lower().rpartition("/")[2]
+        fields: dict[str, JsonValue] = {"temperature": self.temperature, "max_tokens": self.max_tokens}
+        if is_openai_reasoner(name):
+            effort = "medium" if self.thinking else "low"
+            fields = {"reasoning_effort": effort, "max_completion_tokens": self.max_tokens}
+        elif provider_at(self.base_url) is OPENROUTER:
+            fields["reasoning"] = {"enabled": self.thinking}
+        elif name.startswith("deepseek"):
+            fields["thinking"] = {"type": "enabled" if self.thinking else "disabled"}
+        elif self.thinking and name.startswith("gemini"):
+            fields["reasoning_effort"] = "high"
+        elif self.thinking and (name.startswith("claude") or self.api == "anthropic"):
+            fields = self._claude_thinking(name)
+        if not name.startswith("claude"):
             fields["response_format"] = {"type": "json_object"}
-        return {name: value for name, value in (fields | self.extra_body).items() if name not in self.omit}
+        return {field: value for field, value in (fields | self.extra_body).items() if field not in self.omit}
+
+    def _claude_thinking(self, name: str) -> dict[str, JsonValue]:
+        """Ask Claude to think, which it does only with no temperature. Before 4.6 it needs a budget for that."""
+        version = re.search(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)\b)?", name)
+        if not version or (int(version[1]), int(version[2] or 0)) >= (4, 6):
+            return {"max_tokens": self.max_tokens, "thinking": {"type": "adaptive"}}
+        tokens = max(self.max_tokens, 2048)
+        return {"max_tokens": tokens, "thinking": {"type": "enabled", "budget_tokens": tokens // 2}}

@@ -1,8 +1,8 @@
-"""Endpoints: where a model is served, in which API, how it is asked to cache, and who may be sent a key."""
+"""Knows the providers and the families of models: where each is served, in which API, and how it is asked to cache."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -57,9 +57,13 @@ def checked_address(base_url: str) -> str:
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
-    if not valid or "@" in base_url.partition("//")[2].removeprefix(parts.netloc):
-        raise ValueError("must be an http:// or https:// address, with any / ? # or @ in its password percent-encoded")
-    path = re.sub(r"/chat/completions$|(?<=/v1)/(responses|messages)$", "", parts.path.rstrip("/"))
+    if not valid:
+        raise ValueError("must be an http:// or https:// address")
+    if re.search(r"\s|//[^/]*:[^/]*[/?#].*@", base_url):
+        raise ValueError("must have any space, and any / ? or # in its password, percent-encoded")
+    path = re.sub(
+        r"/chat/completions$|(?<=/v1)/(responses|messages)$|(?<=/openai)/responses$", "", parts.path.rstrip("/")
+    )
     if path.endswith("/anthropic") or (not path and provider_at(base_url) in (OPENAI, ANTHROPIC, XAI)):
         path += "/v1"
     return set_aside(parts._replace(path=path, fragment="").geturl())
@@ -85,6 +89,18 @@ class Endpoint:
     provider: Cloud | None = None
 
 
+class HttpRequest(NamedTuple):
+    """A call as it goes on the wire."""
+
+    url: str
+    headers: Mapping[str, str]
+    body: bytes | None
+    secrets: Sequence[str]
+    """What must be taken out of an error that quotes it."""
+    login: object = None
+    """The cloud login that signed it, if that can be renewed."""
+
+
 def team_header(base_url: str, key_var: str) -> dict[str, str]:
     """Name the team that Prime bills: the one in PRIME_TEAM_ID, or else that of `prime login`."""
     if provider_at(base_url) is not PRIME and key_var != PRIME.key_var:
@@ -95,46 +111,75 @@ def team_header(base_url: str, key_var: str) -> dict[str, str]:
     return {"X-Prime-Team-ID": str(team)} if team else {}
 
 
+def account_headers(base_url: str, key_var: str) -> dict[str, str]:
+    """Name the team, organisation or project that is billed, as the provider's own tools would."""
+    if at_openai(base_url):
+        named = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+        return {name: value for name, variable in named.items() if (value := os.environ.get(variable))}
+    return team_header(base_url, key_var)
+
+
 def at_openai(base_url: str) -> bool:
     return provider_at(base_url) is OPENAI
 
 
 def at_maker(base_url: str) -> bool:
-    """Whether the model's own maker serves it."""
+    """Say whether the model's own maker serves it."""
     return provider_at(base_url) in (OPENAI, ANTHROPIC, GEMINI, DEEPSEEK, XAI)
 
 
+def family(model: str) -> str:
+    """Give the maker's own id, without a router's `vendor/` or Bedrock's `us.anthropic.`."""
+    return re.sub(r"^([a-z-]+\.)?(anthropic|openai|xai)\.", "", model.lower().rpartition("/")[2])
+
+
 def is_openai_reasoner(model: str) -> bool:
-    family = _family(model)
-    return bool(re.match(r"o\d|gpt-([5-9]|\d\d(?!-turbo))", family)) and "chat" not in family
+    name = model.lower().rpartition("/")[2]
+    return bool(re.match(r"o\d|gpt-([5-9]|\d\d(?!-turbo))", name)) and "chat" not in name
+
+
+_served: dict[tuple[str, str | None], str] = {}
+
+
+def remember_served(endpoint: Endpoint, served: str) -> None:
+    if served:
+        _served[endpoint.model, endpoint.base_url] = served
+
+
+def served_as(model: str, base_url: str | None) -> str:
+    """Give the id that replies have named, which is all that tells what stands behind a deployment's name."""
+    return _served.get((model, base_url), model)
 
 
 @cache
 def usual_api(model: str, base_url: str) -> ApiName:
-    """What `auto` starts with. Chat Completions caches nothing at Anthropic, and takes no tools at OpenAI's best."""
+    """Choose what `auto` starts with. Chat Completions caches nothing at Anthropic, and takes no tools at OpenAI."""
     if provider_at(base_url) is ANTHROPIC or urlsplit(base_url).path.endswith("/anthropic/v1"):
         return "anthropic"
     return "responses" if at_openai(base_url) and is_openai_reasoner(model) else "chat"
 
 
-@cache
 def cache_request(model: str, base_url: str, api: ApiName) -> CacheRequest | None:
-    """How this endpoint must be asked to cache. None where it needs no asking, or cannot be asked."""
-    family = _family(model)
-    is_routed = family != model.lower() or provider_at(base_url) in (OPENROUTER, PRIME)
-    if api == "anthropic" or (api == "chat" and "claude" in family and is_routed):
+    """Say how this endpoint must be asked to cache. None where it needs no asking, or cannot be asked."""
+    is_routed = family(model) != model.lower() or provider_at(base_url) in (OPENROUTER, PRIME)
+    if api == "anthropic" or (api == "chat" and "claude" in family(model) and is_routed):
         return "marker"
-    if version := re.match(r"gpt-(\d+)(?:\.(\d+))?", family):
-        return "breakpoint" if (5, 6) <= (int(version[1]), int(version[2] or 0)) < (35, 0) else "key"
-    return "key" if re.match(r"o\d", family) else None
+    for name in (family(served_as(model, base_url)), family(model)):
+        if version := re.match(r"gpt-(\d+)(?:\.(\d+))?", name):
+            return "breakpoint" if (5, 6) <= (int(version[1]), int(version[2] or 0)) < (35, 0) else "key"
+        if re.match(r"o\d", name) or (name.startswith("grok") and api == "responses"):
+            return "key"
+    return None
+
+
+def cache_header(endpoint: Endpoint, api: ApiName, cache_key: str) -> dict[str, str]:
+    """Send related calls to one of xAI's servers, without which most of them miss its cache."""
+    is_grok = family(served_as(endpoint.model, endpoint.base_url)).startswith("grok") or "grok" in endpoint.model
+    return {"x-grok-conv-id": cache_key} if is_grok and api == "chat" and cache_key else {}
 
 
 def caches(model: str, base_url: str, api: ApiName, *, whole_history: bool) -> bool:
-    """Whether a repeated prefix can be counted on to be read from a cache, at a lower price."""
-    family = _family(model)
-    implicit = family.startswith("deepseek") or (family.startswith("gemini") and whole_history)
+    """Say whether a repeated prefix can be counted on to be read from a cache, at a lower price."""
+    name = family(model)
+    implicit = name.startswith(("deepseek", "grok")) or (name.startswith("gemini") and whole_history)
     return implicit or cache_request(model, base_url, api) is not None
-
-
-def _family(model: str) -> str:
-    return model.lower().rpartition("/")[2]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
 
+from harvey_lab.models.endpoints import family, served_as
 from harvey_lab.models.messages import Reply
 from harvey_lab.models.usage import has_counts, tokens_of
 from harvey_lab.sandbox_names import OWN_MACHINE, SANDBOXES
@@ -21,6 +22,9 @@ from lab_rubric.text import read_text
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
+
+_UNLISTED_TIERS = {("google", "priority"): 1.8, ("aws", "priority"): 1.75}
+"""Multiples of the standard price, for tiers that `genai-prices` lacks. `flex` is half price everywhere."""
 
 
 def _not_boolean(value: object) -> object:
@@ -89,7 +93,8 @@ class Prices(Frozen):
         """One call, from the `usage` of its reply. A reply that reports none has an unknown cost."""
         tokens = tokens_of(usage)
         if tokens.dollars is None and has_counts(usage):
-            return tokens.model_copy(update={"dollars": self.dollars(model, tokens, base_url)})
+            tier = str((usage or {}).get("service_tier") or "")
+            return tokens.model_copy(update={"dollars": self.dollars(model, tokens, base_url, tier)})
         return tokens
 
     def reply_spend(self, model: str, reply: Reply, base_url: str | None) -> Spend:
@@ -97,18 +102,21 @@ class Prices(Frozen):
         spend = self.spend(model, reply.usage, base_url)
         return self.spend(reply.model, reply.usage, base_url) if spend.dollars is None and reply.model else spend
 
-    def dollars(self, model: str, tokens: Spend, base_url: str | None = None) -> float | None:
-        """What one call with these tokens costs, or None if the model's price is unknown."""
-        name = model.lower()
-        rates = self.models.get(name) or self.models.get(name.rpartition("/")[2])
-        return rates.dollars(tokens) if rates else list_price(name, tokens, base_url, datetime.now(UTC))
+    def dollars(self, model: str, tokens: Spend, base_url: str | None = None, tier: str = "") -> float | None:
+        """Price one call with these tokens, or give None. A price file's rates hold at every service tier."""
+        for name in dict.fromkeys([model.lower(), served_as(model, base_url).lower()]):
+            if rates := self.models.get(name) or self.models.get(family(name)):
+                return rates.dollars(tokens)
+            if (listed := list_price(name, tokens, base_url, datetime.now(UTC), tier)) is not None:
+                return listed
+        return None
 
     def sandbox_dollars(self, launcher_name: str, seconds: float) -> float | None:
         rate = self.sandboxes.get(launcher_name, 0.0 if launcher_name in OWN_MACHINE or not seconds else None)
         return None if rate is None else rate * seconds / 3600
 
 
-def list_price(model: str, tokens: Spend, base_url: str | None, when: datetime) -> float | None:
+def list_price(model: str, tokens: Spend, base_url: str | None, when: datetime, tier: str = "") -> float | None:
     """The endpoint's published price if `genai-prices` knows it, else that of the model's maker."""
     if (listed := _listing(model, base_url)) is None:
         return None
@@ -124,12 +132,15 @@ def list_price(model: str, tokens: Spend, base_url: str | None, when: datetime) 
     if provider.id == "deepseek" and when.weekday() >= 5:
         # The library applies DeepSeek's weekday peak hours at weekends too.
         when = when.replace(hour=20)
-    return float(info.calc_price(usage, provider, genai_request_timestamp=when).total_price)
+    prices = info.get_prices(when, {"service_tier": tier} if tier else None)
+    is_listed = any(variant.when.get("service_tier") == tier for variant in info.price_variants or ())
+    factor = 1.0 if is_listed else _UNLISTED_TIERS.get((provider.id, tier), 0.5 if tier == "flex" else 1.0)
+    return float(prices.calc_price(usage)["total_price"]) * factor
 
 
 def context_window(model: str, base_url: str | None) -> int | None:
     """In tokens, if the price table has it."""
-    listed = _listing(model.lower(), base_url)
+    listed = _listing(model.lower(), base_url) or _listing(served_as(model, base_url).lower(), base_url)
     return listed[1].context_window if listed else None
 
 
@@ -138,9 +149,9 @@ def _listing(model: str, base_url: str | None) -> "tuple[Provider, ModelInfo] | 
     from genai_prices.data_snapshot import get_snapshot
 
     maker, _, bare = model.rpartition("/")
-    for name, provider_id, url in ((model, None, base_url), (bare, maker or None, None)):
+    for name, provider_id, url in ((model, None, base_url), (bare, "aws" if bare != family(model) else maker, None)):
         with suppress(LookupError):
-            return get_snapshot().find_provider_model(name, None, provider_id, url)
+            return get_snapshot().find_provider_model(name, None, provider_id or None, url)
     return None
 
 

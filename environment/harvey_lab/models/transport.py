@@ -1,141 +1,206 @@
-"""One HTTP call on the providers' own SDKs, read as a stream or whole. Nothing here retries."""
+"""Makes one HTTP call to a model, and reads the reply as a stream or whole."""
 
 import asyncio
+import io
+import os
 import ssl
-from collections import defaultdict
+from base64 import b64encode
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import cache
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
+from harvey_lab.models import clouds
 from harvey_lab.models.apis.base import Api
-from harvey_lab.models.endpoints import Endpoint, at_openai
-from harvey_lab.models.failures import OutageError, failure_of, retry_after
+from harvey_lab.models.endpoints import Endpoint, HttpRequest, remember_served
+from harvey_lab.models.failures import AccountError, CallFailedError, OutageError, failure_of, retry_after
 from harvey_lab.models.messages import Json, Reply, json_object
-from harvey_lab.models.passwords import revealed
+from harvey_lab.models.passwords import masked, revealed, without_secrets_of
+
+if TYPE_CHECKING:
+    from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, ClientSession
 
 Listener = Callable[[bool], None]
 """Is told of each piece that arrives: True if it is progress, False if it only keeps the line alive."""
 
 _CONNECT_SECONDS = 15
-_SHORTEST_SECRET = 8
-"""A shorter key is a placeholder such as "x", and hiding that would garble the provider's words."""
+_IDLE_SECONDS = 4
+"""Under the five after which uvicorn, and so vLLM, closes an idle connection."""
 _EVENT_STARTS = (b"data:", b"event:", b":")
-
-
-class _Sdk:
-    """One of the two SDKs, which are made alike but stand on different HTTP libraries."""
-
-    def __init__(self, is_anthropic: bool) -> None:
-        self.module = import_module("anthropic" if is_anthropic else "openai")
-        self.http = import_module(self.module.DefaultAsyncHttpxClient.__mro__[1].__module__.partition(".")[0])
-        self._client_type = self.module.AsyncAnthropic if is_anthropic else self.module.AsyncOpenAI
-        self._trust: ssl.SSLContext = self.http.create_ssl_context()
-
-    def client(self, base_url: str) -> Any:
-        # The real key goes with each request, so that no object holds it.
-        return self._client_type(
-            base_url=revealed(base_url),
-            api_key="unused",
-            max_retries=0,
-            timeout=self.module.Timeout(None, connect=_CONNECT_SECONDS),
-            http_client=self.module.DefaultAsyncHttpxClient(verify=self._trust),
-        )
-
-
-load_sdk = cache(_Sdk)
-"""Takes a second or more the first time, so call it in a thread."""
-
-
-class _Pool:
-    """A loop's idle clients. Each serves one call at a time: a client's own pool slows with the square of its calls."""
-
-    def __init__(self) -> None:
-        self.sdks: dict[bool, _Sdk] = {}
-        self.idle: defaultdict[tuple[bool, str], list[Any]] = defaultdict(list)
-        self.closer = self._close_with_loop()
-
-    async def _close_with_loop(self) -> AsyncGenerator[None, None]:
-        # A loop finalises its suspended generators as it shuts down, and offers no other such hook.
-        loop = asyncio.get_running_loop()
-        try:
-            yield
-        finally:
-            del _pools[loop]
-            for clients in list(self.idle.values()):
-                while clients:
-                    await clients.pop().close()
-
-
-_pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
-
-
-@asynccontextmanager
-async def _borrow(is_anthropic: bool, base_url: str) -> AsyncIterator[tuple[_Sdk, Any]]:
-    loop = asyncio.get_running_loop()
-    if loop not in _pools:
-        _pools[loop] = _Pool()
-        await anext(_pools[loop].closer)
-    pool = _pools[loop]
-    if is_anthropic not in pool.sdks:
-        pool.sdks[is_anthropic] = await asyncio.to_thread(load_sdk, is_anthropic)
-    sdk, idle = pool.sdks[is_anthropic], pool.idle[is_anthropic, base_url]
-    client = idle.pop() if idle else sdk.client(base_url)
-    try:
-        yield sdk, client
-    finally:
-        idle.append(client)
-
-
-def _headers(sdk: _Sdk, endpoint: Endpoint, is_anthropic: bool, more: Mapping[str, str]) -> dict[str, Any]:
-    omit, key = sdk.module.omit, endpoint.key
-    if is_anthropic:
-        auth = {"X-Api-Key": key or "EMPTY", "Authorization": omit}
-    else:
-        auth = {"Authorization": f"Bearer {key}" if key else omit}
-        if not at_openai(endpoint.base_url):
-            auth |= {"OpenAI-Organization": omit, "OpenAI-Project": omit}
-    return {"Content-Type": "application/json", **auth, **endpoint.headers, **more}
 
 
 async def post(
     endpoint: Endpoint, api: Api, body: bytes, *, timeout: float, headers: Mapping[str, str], listener: Listener
 ) -> Reply:
-    """`timeout` is for silence: progress starts it afresh, and keep-alive lines do not."""
-    url, is_anthropic = endpoint.via or endpoint.base_url, api.name == "anthropic"
-    async with _borrow(is_anthropic, url) as (sdk, client):
-        options = {"headers": _headers(sdk, endpoint, is_anthropic, headers)}
+    """Send a request. `timeout` is for silence: progress starts it afresh, and keep-alive lines do not."""
+    loop = asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(timeout) as deadline:
+
+            def heard(progress: bool) -> None:
+                if progress and not deadline.expired():
+                    deadline.reschedule(loop.time() + timeout)
+                listener(progress)
+
+            async with _authorised(endpoint, api, body, headers) as response:
+                chunks: AsyncIterator[bytes] = response.content.iter_any()
+                if response.content_type == clouds.AWS_EVENT_STREAM:
+                    chunks = clouds.as_server_sent_events(chunks)
+                reply = api.read(await _read(chunks, api, heard))
+    except TimeoutError:
+        raise OutageError(f"no reply in {timeout:g} seconds", 408) from None
+    # Azure's Responses API repeats the deployment's name in the body, and names the model only here.
+    if served := response.headers.get("x-ms-served-model"):
+        reply = replace(reply, model=served)
+    remember_served(endpoint, reply.model)
+    return reply
+
+
+async def get_json(endpoint: Endpoint, path: str, *, is_anthropic: bool, timeout: float) -> Json:
+    """Fetch a JSON object. It is empty if the server has no such thing, as no cloud does."""
+    if endpoint.provider:
+        return {}
+    try:
+        async with asyncio.timeout(timeout), _send(_plain_request(endpoint, path, is_anthropic, None, {})) as response:
+            return json_object(await response.read()) or {}
+    except (CallFailedError, TimeoutError):
+        return {}
+
+
+@asynccontextmanager
+async def _authorised(
+    endpoint: Endpoint, api: Api, body: bytes, headers: Mapping[str, str]
+) -> AsyncIterator["ClientResponse"]:
+    """Open the response. A cloud may refuse a token before its time, so one that it refuses is renewed, once."""
+    refused = None
+    while True:
+        if endpoint.provider:
+            request = await asyncio.to_thread(clouds.request, endpoint, api.name, api.path, body, headers, refused)
+        else:
+            request = _plain_request(endpoint, api.path, api.name == "anthropic", body, headers)
         try:
-            async with asyncio.timeout(timeout) as deadline:
+            async with _send(request) as response:
+                yield response
+                return
+        except _RefusedLoginError as refusal:
+            if refused:
+                raise refusal.failure from None
+            refused = request.login
 
-                def heard(progress: bool) -> None:
-                    if progress and not deadline.expired():
-                        deadline.reschedule(asyncio.get_running_loop().time() + timeout)
-                    listener(progress)
 
-                response = await client.post(
-                    api.path, content=body, cast_to=sdk.http.Response, options=options, stream=True
-                )
-                try:
-                    whole = await _read(response.aiter_bytes(), api, heard)
-                finally:
-                    await response.aclose()
-        except TimeoutError:
-            raise OutageError(f"no reply in {timeout:g} seconds", 408) from None
-        except sdk.module.APIStatusError as error:
-            text = error.response.text
-            if len(endpoint.key) >= _SHORTEST_SECRET:
-                text = text.replace(endpoint.key, "[key]")
-            raise failure_of(error.status_code, text, retry_after(error.response.headers)) from None
-        except (sdk.module.APIConnectionError, sdk.http.RequestError, ssl.SSLError) as error:
-            cause = str(error.__cause__ or "") or str(error) or type(error).__name__
-            raise OutageError(f"no connection to {url} ({cause})") from None
-    return api.read(whole)
+class _RefusedLoginError(Exception):
+    def __init__(self, failure: CallFailedError) -> None:
+        self.failure = failure
+
+
+def _plain_request(
+    endpoint: Endpoint, path: str, is_anthropic: bool, body: bytes | None, more: Mapping[str, str]
+) -> HttpRequest:
+    url = urlsplit(revealed(endpoint.via or endpoint.base_url))
+    headers = {"content-type": "application/json", "accept": "application/json", "user-agent": "harvey-lab"}
+    if is_anthropic:
+        headers |= {"x-api-key": endpoint.key or "EMPTY", "anthropic-version": "2026-10-21"}
+    elif endpoint.key:
+        headers["authorization"] = f"Bearer {endpoint.key}"
+    login, _, host = url.netloc.rpartition("@")
+    if login:
+        pair = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
+        headers["authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+    headers |= {name.lower(): value for name, value in {**endpoint.headers, **more}.items()}
+    secrets = [endpoint.key, *endpoint.headers.values(), headers.get("authorization", ""), unquote(url.password or "")]
+    return HttpRequest(url._replace(netloc=host, path=url.path.rstrip("/") + path).geturl(), headers, body, secrets)
+
+
+@asynccontextmanager
+async def _send(request: HttpRequest) -> AsyncIterator["ClientResponse"]:
+    """Open a successful response. Any failure, now or while it is read, is a `CallFailedError` with no secret in it."""
+    import aiohttp
+    from yarl import URL
+
+    # A signature covers the address byte for byte, so it must not be quoted again.
+    url = URL(request.url, encoded="x-amz-date" in request.headers)
+
+    async def stay_at_origin(hop: "ClientRequest", send: "ClientHandlerType") -> "ClientResponse":
+        if (hop.url.scheme, hop.url.host, hop.url.port) != (url.scheme, url.host, url.port):
+            raise AccountError(f"the address redirects to {hop.url.origin()}, which is sent no key", None, "model")
+        return await send(hop)
+
+    try:
+        async with (await _session()).request(
+            "GET" if request.body is None else "POST",
+            url,
+            headers=request.headers,
+            data=request.body and io.BytesIO(request.body),
+            middlewares=(stay_at_origin,),
+            **_route(url.scheme, url.raw_host or "", url.port),
+        ) as response:
+            if response.status >= 300:
+                text = without_secrets_of(request.secrets, (await response.read()).decode(errors="replace"))
+                failure = failure_of(response.status, text, retry_after(response.headers))
+                raise _RefusedLoginError(failure) if request.login and response.status in (401, 403) else failure
+            yield response
+    except aiohttp.ClientError as error:
+        cause = masked(str(error) or type(error).__name__)
+        raise OutageError(f"no connection to {url.with_query(None)} ({cause})") from None
+
+
+def _route(scheme: str, host: str, port: int | None) -> dict[str, Any]:
+    """Choose the proxy and the certificates. aiohttp's own `trust_env` would also send the logins in ~/.netrc."""
+    proxies = os.environ.keys() & {"http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"}
+    route: dict[str, Any] = {}
+    if scheme == "https":
+        route["ssl"] = _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    if proxies:
+        from urllib.request import getproxies, proxy_bypass
+
+        named = getproxies()
+        if (proxy := named.get(scheme) or named.get("all")) and not proxy_bypass(f"{host}:{port}"):
+            route["proxy"] = proxy if "://" in proxy else f"http://{proxy}"
+    return route
+
+
+@cache
+def _certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """Trust the authorities that the environment names, or else the system's and Mozilla's."""
+    import certifi
+
+    context = ssl.create_default_context(cafile=file or None, capath=folder or None)
+    if not (file or folder):
+        context.load_verify_locations(certifi.where())
+    return context
+
+
+_sessions: dict[asyncio.AbstractEventLoop, tuple["ClientSession", AsyncGenerator["ClientSession", None]]] = {}
+
+
+async def _session() -> "ClientSession":
+    loop = asyncio.get_running_loop()
+    if loop not in _sessions:
+        holder = _hold_session(loop)
+        _sessions[loop] = (await anext(holder), holder)
+    return _sessions[loop][0]
+
+
+async def _hold_session(loop: asyncio.AbstractEventLoop) -> AsyncGenerator["ClientSession", None]:
+    """Keep a session until the loop shuts down: it then finalises its generators, and offers no other such hook."""
+    import aiohttp
+
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        max_field_size=65_536,
+    ) as session:
+        try:
+            yield session
+        finally:
+            del _sessions[loop]
 
 
 async def _read(chunks: AsyncIterator[bytes], api: Api, heard: Listener) -> Json:
-    """Goes by the bytes: servers ignore `stream`, mislabel it, and put blank lines before a whole body."""
+    """Gather a reply, going by its bytes: servers ignore `stream`, mislabel it, and put blank lines before a body."""
     unread = bytearray()
     is_stream = is_whole = False
     async for chunk in chunks:
@@ -146,8 +211,9 @@ async def _read(chunks: AsyncIterator[bytes], api: Api, heard: Listener) -> Json
         progress = is_whole
         if is_stream and b"\n" in chunk:
             *lines, unread = unread.split(b"\n")
-            progress = sum(_feed(api, line) for line in lines) > 0
-        heard(progress or (is_stream and unread.startswith(b"data:")))
+            progress = sum(_feed(api, line) for line in lines if line) > 0
+        # A long event in pieces is progress, and half a ping is not.
+        heard(progress or (is_stream and len(unread) > 200 and unread.startswith(b"data:")))
     if not is_stream:
         return json_object(unread.decode(errors="replace")) or {}
     _feed(api, unread)
@@ -166,14 +232,3 @@ def _feed(api: Api, line: bytearray) -> bool:
         return api.feed(event if field == "data" else {"error": event})
     except (AttributeError, TypeError):
         raise OutageError(f"a stream event that cannot be read: {data.strip()[:200]}", 502) from None
-
-
-async def get_json(endpoint: Endpoint, path: str, *, is_anthropic: bool, timeout: float) -> Json:
-    """Empty if the server has no such thing to say."""
-    async with _borrow(is_anthropic, endpoint.via or endpoint.base_url) as (sdk, client):
-        options = {"headers": _headers(sdk, endpoint, is_anthropic, {}), "timeout": timeout}
-        try:
-            response = await client.get(path, cast_to=sdk.http.Response, options=options)
-        except sdk.module.APIError:
-            return {}
-    return json_object(response.text) or {}

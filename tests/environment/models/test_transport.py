@@ -1,0 +1,146 @@
+"""What goes on the wire, and to whom."""
+
+import json
+import os
+import ssl
+import subprocess
+import sys
+from base64 import b64decode
+from unittest.mock import patch
+
+import pytest
+
+from harvey_lab.errors import InputError
+from harvey_lab.models.address import ModelAddress
+from harvey_lab.models.client import TRIAL, Client
+from harvey_lab.models.failures import AccountError, OutageError
+from harvey_lab.models.messages import Request
+from support.loopback import Loopback
+
+DONE = {"content": [{"type": "text", "text": "Hi."}], "output": [], "choices": [{"message": {"content": "Hi."}}]}
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def serve(answer=lambda http: http.send_whole(200, json.dumps(DONE))):
+        def handle(http, data):
+            server.seen.append((http.path, http.headers, json.loads(data)))
+            answer(http)
+
+        servers.append(server := Loopback(handle))
+        server.seen = []
+        return server
+
+    with patch.dict(os.environ):
+        yield serve
+    for server in servers:
+        server.stop()
+
+
+async def ask(url, request=None, timeout=30, **fields):
+    endpoint = ModelAddress(**{"model": "m", "base_url": url, **fields}).endpoint()
+    return await Client(endpoint).complete(request or Request(TRIAL), timeout=timeout)
+
+
+@pytest.mark.parametrize(
+    ("typed", "path"),
+    [
+        ("/v1/?api-version=2025-04-01&x=a%20b", "/v1/chat/completions?api-version=2025-04-01&x=a%20b"),
+        ("/v1/chat/completions?code=made-up", "/v1/chat/completions?code=made-up"),
+        ("/anthropic", "/anthropic/v1/messages"),
+        ("/anthropic/v1/messages?beta=true", "/anthropic/v1/messages?beta=true"),
+    ],
+)
+async def test_an_address_may_have_a_query_or_end_in_anthropic(serve, typed, path):
+    server = serve()
+    await ask(server.base_url.removesuffix("/v1") + typed)
+    assert server.seen[0][0] == path
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+async def test_a_local_server_is_sent_no_ambient_secret(serve, tmp_path, api):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login ambient password ambient")
+    names = ["PRIME_API_KEY", "PRIME_TEAM_ID", "OPENAI_API_KEY", "OPENAI_ORG_ID", "ANTHROPIC_AUTH_TOKEN"]
+    os.environ.update(dict.fromkeys(names, "ambient"), NETRC=str(tmp_path / "netrc"))
+    server = serve()
+    await ask(server.base_url, model="openai/gpt-5.5", api=api)
+    assert "ambient" not in str(server.seen[0][1]) and "Authorization" not in server.seen[0][1]
+
+
+async def test_each_login_at_one_address_is_sent_and_none_is_quoted(serve):
+    server = serve(lambda http: http.send_whole(401, b64decode(http.headers["Authorization"].split()[1])))
+    addresses = [
+        ModelAddress(model="m", base_url=server.base_url.replace("//", f"//me:{password}@"))
+        for password in ("first%2Fsecret", "second@secret")
+    ]
+    for address, password in zip(addresses, ("first/secret", "second@secret"), strict=True):
+        with pytest.raises(AccountError) as refusal:
+            await ask(address.base_url)
+        assert b64decode(server.seen[-1][1]["Authorization"].split()[1]) == f"me:{password}".encode()
+        assert "secret" not in str(refusal.value) + address.model_dump_json() + repr(address.endpoint())
+    (variable,) = address.variables
+    del os.environ[variable]
+    with pytest.raises(InputError, match=f"never saved.*{variable}"):
+        address.endpoint()
+
+
+@pytest.mark.parametrize("password", ["sec/ret", "12/secret", "sec#ret", "sec ret"])
+def test_a_password_that_would_be_misread_is_refused_unquoted(password):
+    with pytest.raises(ValueError, match="must") as refusal:
+        ModelAddress(model="m", base_url=f"http://me:{password}@localhost/v1")
+    assert password not in str(refusal.value)
+
+
+async def test_a_redirect_is_followed_only_on_the_same_server(serve):
+    elsewhere = serve()
+
+    def answer(http):
+        target = {"/v1/messages": "/moved", "/away/messages": elsewhere.base_url}.get(http.path)
+        http.send_whole(307, "", headers={"Location": target}) if target else http.send_whole(200, json.dumps(DONE))
+
+    server = serve(answer)
+    assert (await ask(server.base_url, api="anthropic")).message.text == "Hi."
+    with pytest.raises(AccountError, match="redirects to"):
+        await ask(server.base_url.replace("/v1", "/away"), api="anthropic")
+    assert elsewhere.seen == []
+
+
+async def test_the_environments_proxy_is_used_unless_the_host_is_exempt(serve):
+    proxy, server = serve(), serve()
+    os.environ.update(http_proxy=f"me:proxy-secret@127.0.0.1:{proxy.server_port}", no_proxy="example.com")
+    await ask(server.base_url)
+    os.environ["no_proxy"] = "127.0.0.1"
+    await ask(server.base_url)
+    ((path, headers, _),) = proxy.seen
+    assert path == f"{server.base_url}/chat/completions" and "Proxy-Authorization" in headers and len(server.seen) == 1
+
+
+async def test_a_certificate_is_checked_against_the_authorities_that_the_environment_names(serve, tmp_path):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    making = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*making.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = serve()
+    accept = server.get_request
+    server.get_request = lambda: (context.wrap_socket((pair := accept())[0], server_side=True), pair[1])
+    url = server.base_url.replace("http", "https")
+    with pytest.raises(OutageError, match="CERTIFICATE_VERIFY_FAILED"):
+        await ask(url)
+    os.environ["SSL_CERT_FILE"] = str(certificate)
+    assert (await ask(url)).message.text == "Hi."
+
+
+def test_a_plain_call_loads_no_sdk(serve):
+    code = f"""
+import asyncio, sys
+from harvey_lab.models.address import ModelAddress
+from harvey_lab.models.client import TRIAL, Client, Request
+client = Client(ModelAddress(model="m", base_url="{serve().base_url}").endpoint())
+asyncio.run(client.complete(Request(TRIAL), timeout=60))
+print(*sys.modules.keys() & {{"openai", "anthropic", "httpx", "boto3", "aiohttp"}})
+"""
+    ran = subprocess.run([sys.executable, "-W", "error", "-c", code], capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr) == ("aiohttp\n", "")
