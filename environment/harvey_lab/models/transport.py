@@ -36,6 +36,7 @@ async def post(
 ) -> Reply:
     """Send a request. `timeout` is for silence: progress starts it afresh, and keep-alive lines do not."""
     loop = asyncio.get_running_loop()
+    await _session()  # The first one imports aiohttp, which is not the server's time.
     try:
         async with asyncio.timeout(timeout) as deadline:
 
@@ -141,7 +142,7 @@ async def _send(request: HttpRequest) -> AsyncIterator["ClientResponse"]:
                 failure = failure_of(response.status, text, retry_after(response.headers))
                 raise _RefusedLoginError(failure) if request.login and response.status in (401, 403) else failure
             yield response
-    except aiohttp.ClientError as error:
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
         cause = masked(str(error) or type(error).__name__)
         raise OutageError(f"no connection to {url.with_query(None)} ({cause})") from None
 
