@@ -31,6 +31,10 @@ class JudgeError(RubricError):
         """Every criterion, with a verdict of None where it has none."""
 
 
+class TooLongError(JudgeError):
+    """The judge refuses any request of this size."""
+
+
 class JudgeRefusedError(JudgeError):
     """No further call can succeed until the user acts, so the run should stop."""
 

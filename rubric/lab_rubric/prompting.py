@@ -2,14 +2,17 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from lab_rubric.errors import SettingFileError
 from lab_rubric.text import read_text, templates
 
 PROMPTS = Path(__file__).with_name("prompts")
-VERSION = "v1"
-"""Of every template but the notes on reading, whose version is the `judge_notes` setting."""
+JUDGE_VERSION = "v3"
+"""The version of what judges are asked."""
+VERSION = "v2"
+"""The version of what the hallucination checker is asked."""
 
 # Our own tags, and the control tokens with which a self-hosted model's chat template ends a turn or a thought.
 _TAG_START = re.compile(
@@ -17,6 +20,7 @@ _TAG_START = re.compile(
     r"|\[(?=/?INST\])",
     re.IGNORECASE,
 )
+_FENCE = re.compile(r'<((\w+)-[0-9a-f]{20})(?: name="([^\n]*)")?>\n(.*?)\n</\1>', re.DOTALL)
 _PLACEHOLDER = re.compile(r"\{\{?\s*[A-Za-z_][\w.]*\s*\}\}?")
 
 
@@ -32,16 +36,31 @@ def fenced(text: str, tag: str, name: str = "") -> str:
     return f"<{opening}>\n{data.decode()}\n</{code}>"
 
 
-def render(template: str, version: str = VERSION, /, **values: object) -> str:
+def fenced_texts(prompt: str) -> list[str]:
+    return [fence[4] for fence in _FENCE.finditer(prompt)]
+
+
+def refilled(prompt: str, *, work: Callable[[str], str], documents: Callable[[str], str] | None) -> str:
+    """Replace what each fence holds. A fence tagged `document` holds the task's text, and any other the model's."""
+
+    def refill(fence: re.Match[str]) -> str:
+        _, tag, name, text = fence.groups("")
+        fill = documents if tag == "document" else work
+        return fenced(fill(text), tag, name) if fill else fence[0]
+
+    return _FENCE.sub(refill, prompt)
+
+
+def render(template: str, /, **values: object) -> str:
     prompts = templates("lab_rubric", "prompts")
     prompts.filters["fenced"] = fenced
-    text = prompts.get_template(f"{template}.{version}.md").render(values)
+    text = prompts.get_template(f"{template}.md").render(values)
     # Half of a surrogate pair cannot be sent as UTF-8.
     return text.encode(errors="replace").decode()
 
 
 def guidance(custom: Path | None) -> str:
-    """The judge's standing instructions for pass/fail criteria: ours, or the user's."""
+    """Load the judge's standing instructions for pass/fail criteria: ours, or the user's."""
     if custom is None:
         return render("criteria")
     text = read_text(custom, "judge prompt")
@@ -53,11 +72,10 @@ def guidance(custom: Path | None) -> str:
     return text
 
 
-def prompt_identity(custom: Path | None, notes: str) -> str:
-    """The prompts' version, or with a prompt of the user's, a hash of that too."""
-    if custom is None:
-        return notes
-    # 0.1.0 hashed its own files, and its runs must still match.
-    ours = [path.read_text(encoding="utf-8") for path in sorted(PROMPTS.glob("*.v1.md"))] if notes == "v1" else [notes]
-    digest = hashlib.sha256("\0".join([*ours, guidance(custom)]).encode()).hexdigest()[:12]
-    return f"custom:{digest}"
+def custom_identity(custom: Path) -> str:
+    """Hash a user's own prompt for the fingerprint. The salt is fixed, so that saved runs still match."""
+    return "custom:" + hashlib.sha256(f"v2\0{guidance(custom)}".encode()).hexdigest()[:12]
+
+
+def prompt_identity(custom: Path | None, notes: str = "") -> str:
+    return JUDGE_VERSION if custom is None else custom_identity(custom)

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,11 +20,13 @@ _THINKING_END = re.compile(r"</think(?:ing)?>", re.I)
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _JSON_ESCAPE = re.compile(r"\\+(?:u[0-9A-Fa-f]{4}|[bfnrt])")
 _OBJECT_START = re.compile(r'\{\s*"')
+_TRAILING_COMMA = re.compile(r",\s*[}\]]")
 _BACKSLASH = re.compile(r'(\\["\\/bfnrt]|\\u[0-9A-Fa-f]{4})|\\')
 # An entry whose reasoning may hold bare quotation marks. It ends at the first verdict that closes an object.
 _LOOSE_ENTRY = re.compile(
     r'\{\s*(?:"id"\s*:\s*"(?P<id>[^"]*)"\s*,\s*)?(?:"verdict"\s*:\s*"(?P<first>\w+)"\s*,\s*)?'
-    r'"reasoning"\s*:\s*"(?P<reasoning>.*?)"\s*(?(first)|,\s*"verdict"\s*:\s*"(?P<last>\w+)"\s*)\}',
+    r'"(?:explanation|reasoning)"\s*:\s*"(?P<reasoning>.*?)"\s*'
+    r'(?(first)|,\s*"verdict"\s*:\s*"(?P<last>\w+)"\s*)(?:,\s*)?\}',
     re.I | re.S,
 )
 _LONGEST_LOOSE = 50_000
@@ -94,8 +96,21 @@ def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_fields, strict=False)
 
 
+def _decode(reply: str, start: int) -> tuple[dict[str, Any], int]:
+    """Decode the object at `start`. A comma before a closing bracket is blanked where the decoder trips on it."""
+    while True:
+        try:
+            return _DECODER.raw_decode(reply, start)
+        except json.JSONDecodeError as error:
+            comma = reply.rfind(",", start, error.pos + 1)
+            found = _TRAILING_COMMA.match(reply, max(comma, start))
+            if not found or found.end() <= error.pos:
+                raise
+            reply = f"{reply[:comma]} {reply[comma + 1 :]}"
+
+
 def without_thinking(reply: str) -> str:
-    """What follows the last end of thinking. Some chat templates put its start in the prompt."""
+    """Take what follows the last end of thinking. Some chat templates put its start in the prompt."""
     ends = list(_THINKING_END.finditer(reply))
     if not ends:
         return "" if _THINKING_START.match(reply) else reply
@@ -106,17 +121,17 @@ def without_thinking(reply: str) -> str:
 
 
 def _with_valid_escapes(reply: str) -> str:
-    """A judge that copies `\\$` from a number format means the backslash itself."""
+    """Double each stray backslash. A judge that copies `\\$` from a number format means the backslash itself."""
     return _BACKSLASH.sub(lambda escape: escape[1] or "\\\\", reply)
 
 
 def find_objects(reply: str) -> Iterator[Found]:
-    """The outermost JSON objects, whatever surrounds them."""
+    """Find the outermost JSON objects, whatever surrounds them."""
     reply, position = _with_valid_escapes(reply), 0
     while opening := _OBJECT_START.search(reply, position):
         start = opening.start()
         try:
-            fields, position = _DECODER.raw_decode(reply, start)
+            fields, position = _decode(reply, start)
         except RecursionError:
             return
         except ValueError:
@@ -127,8 +142,13 @@ def find_objects(reply: str) -> Iterator[Found]:
 
 
 def as_text(value: object) -> str:
-    """A field of a reply as text that can be saved, whatever the judge put there."""
+    """Make a field of a reply into text that can be saved, whatever the judge put there."""
     return clean(value).strip()
+
+
+def explanation_in(fields: Mapping[str, Any]) -> str:
+    """Take a judge's explanation, under the name that it was asked for or one that it may use instead."""
+    return as_text(fields.get("explanation") or fields.get("reasoning") or fields.get("why"))
 
 
 def unusable(reply: str, wanted: str) -> UnusableReplyError:
@@ -138,7 +158,7 @@ def unusable(reply: str, wanted: str) -> UnusableReplyError:
 
 
 def read_verdicts(reply: str, ids: Sequence[str], work: JudgedText) -> dict[str, JsonValue]:
-    """`reasoning` and `verdict` by criterion id, for at least one of `ids`."""
+    """Read `reasoning` and `verdict` by criterion id, for at least one of `ids`."""
     reply = without_thinking(reply)
     by_folded_id = {id_.strip().lower(): id_ for id_ in ids}
     candidates: dict[str, list[dict[str, JsonValue]]] = {}
@@ -148,7 +168,7 @@ def read_verdicts(reply: str, ids: Sequence[str], work: JudgedText) -> dict[str,
         for named, entry in _entries(found.fields, by_folded_id):
             id_ = named if named in ids else by_folded_id.get(named.lower()) if named or len(ids) > 1 else ids[0]
             verdict = as_text(entry["verdict"]).strip("*. ").lower()
-            reasoning = as_text(entry.get("reasoning"))
+            reasoning = explanation_in(entry)
             # A quotation may be re-typed or shortened, so a verdict that the work suggests gets a closer look.
             is_quoted = verdict in work.planted_verdicts and (found.in_mid_prose or work.says(reasoning))
             if id_ is not None and verdict in ("pass", "fail") and not is_quoted:
@@ -167,7 +187,7 @@ def read_verdicts(reply: str, ids: Sequence[str], work: JudgedText) -> dict[str,
 
 
 def _with_bare_quotation_marks(reply: str, work: JudgedText) -> Iterator[Found]:
-    """The entries of a reply that holds nothing else, and that are JSON but for quotation marks in their reasoning.
+    """Find entries that are JSON but for quotation marks in their explanation, in a reply that holds nothing else.
 
     A quotation from the work could close such an entry early, so a verdict that the work suggests is not taken.
     """
@@ -182,7 +202,7 @@ def _with_bare_quotation_marks(reply: str, work: JudgedText) -> Iterator[Found]:
 
 
 def _entries(fields: dict[str, Any], ids: Container[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object that has a verdict, with the id that it is for: alone, in a list, or under its id."""
+    """Find each object that has a verdict, with the id that it is for: alone, in a list, or under its id."""
     if "verdict" in fields:
         yield as_text(fields.get("id")), fields
         return
@@ -193,7 +213,7 @@ def _entries(fields: dict[str, Any], ids: Container[str]) -> Iterator[tuple[str,
 
 
 def _plain_verdict(reply: str, work: JudgedText) -> dict[str, JsonValue] | None:
-    """A reply that is only PASS or FAIL, or whose last line is "Verdict: PASS"."""
+    """Read a reply that is only PASS or FAIL, or whose last line is "Verdict: PASS"."""
     reasoning, _, last_line = reply.strip().rpartition("\n")
     line = _VERDICT_LINE.fullmatch(last_line) if len(last_line) < 40 else None
     if line is None or (reasoning and not line[1]):

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import random
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
@@ -12,8 +13,9 @@ from harvey_lab.records.journal import Journal
 from harvey_lab.scoring.grading import check_judges
 from harvey_lab.scoring.judge import process_state
 from harvey_lab.scoring.judge.session import JudgeSession
+from harvey_lab.scoring.judge.trial_calls import try_judges
 from harvey_lab.settings import JudgeSettings
-from lab_rubric.errors import JudgeError, JudgeRefusedError
+from lab_rubric.errors import JudgeError, JudgeRefusedError, TooLongError
 from support.judge import FAULTS, KEY, KEY_VAR, Reply, flaky
 from support.rubrics import graded, memo, rubric, verdicts
 
@@ -92,7 +94,7 @@ def waits(monkeypatch):
 async def test_waits_double_with_jitter(judge, waits):
     judge.fault = first(8, 500)
     await graded(judge, rubric(1), judge_backoff=1)
-    assert all(top / 2 <= wait < top for wait, top in zip(waits, [1, 2, 4, 8, 16, 32, 40, 40], strict=True))
+    assert all(low <= wait <= 1.25 * low for wait, low in zip(waits, [1, 2, 4, 8, 16, 32, 40, 40], strict=True))
 
 
 @pytest.mark.parametrize(("header", "low", "high"), [("7", 7, 8), ("date", 20, 61), ("soon", 0, 1), ("1e9", 600, 601)])
@@ -149,7 +151,7 @@ async def test_the_other_criteria_are_finished_and_saved_when_one_fails(judge, t
         Reply("Demande refusée.", 422),
         Reply("Cannot take: the credit balance is too low.", 400),
         Reply("Content Exists Risk", 400),
-        Reply("Blocked by the firewall.", 403),
+        Reply("Your input was flagged.", 403),
         Reply("Too large.", 413),
         Reply("", finish_reason="content_filter"),
         Reply("I cannot help with that."),
@@ -168,6 +170,77 @@ async def test_a_deliverable_that_breaks_the_judge_fails_and_stays_in_the_averag
     assert honest.reward == 2 / 3
 
 
+PAGE = b"<!DOCTYPE html><title>Just a moment</title>Your request was flagged."
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Reply("The maximum context length is 8192 tokens.", 400),
+        Reply("Demande refusée.", 422),
+        Reply("Your credit balance is too low for a request of this size.", 400),
+        Reply(raw=PAGE, status=413),
+        "garbled",
+    ],
+    ids=str,
+)
+async def test_a_judge_that_cannot_take_long_work_gives_an_error_with_the_remedy(judge, fault):
+    judge.fault = lambda request: fault if len(request.text) > 20_000 else None
+    with pytest.raises(TooLongError, match=r"no request of this size.*--judge-model"):
+        await graded(judge, rubric(9), [memo("point-1. " * 3000)], judge_attempts=3)
+    assert len({request.files["memo.docx"] for request in judge.requests}) == 3
+
+
+async def test_figures_that_overflow_where_prose_of_their_length_would_fit_are_not_blamed(judge):
+    judge.fault = lambda request: 400 if sum(not c.isalpha() for c in request.text) > 15_000 else None
+    with pytest.raises(TooLongError):
+        await graded(judge, rubric(1), [memo("| 1,204.50 | 2026-03-01 " * 1000)])
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Reply(raw=PAGE, status=403),
+        Reply(raw=b"error code: 1020", status=403),
+        Reply(raw=b'{"message": "Forbidden"}', status=403),
+        Reply("Flagged by WAF rule 942100.", 406),
+    ],
+    ids=str,
+)
+async def test_a_firewall_that_blocks_some_words_is_an_error(judge, fault):
+    judge.fault = on_hostile_text(fault)
+    with pytest.raises(JudgeError, match="firewall or proxy"):
+        await graded(judge, files=[HOSTILE])
+
+
+def claude_refuses(category):
+    details = {"type": "refusal", "category": category, "explanation": "Not allowed."}
+    body = {"content": [], "stop_reason": "refusal", "stop_details": details, "usage": {"input_tokens": 900}}
+    return Reply(raw=json.dumps(body).encode())
+
+
+async def test_claudes_refusal_of_our_prompt_is_an_error_and_is_not_paid_for_again(judge):
+    judge.fault = lambda request: claude_refuses("reasoning_extraction")
+    with pytest.raises(JudgeError, match="reasoning_extraction: Not allowed") as raised:
+        await graded(judge, rubric(1), panel=[judge.judge(api="anthropic")])
+    assert (len(judge.requests), raised.value.spend.input_tokens) == (1, 900)
+
+
+async def test_the_trial_call_has_the_real_prompt_which_asks_for_no_reasoning(judge):
+    await try_judges(JudgeSettings(**judge.settings()))
+    await graded(judge, rubric(1))
+    (trial,), (real,) = judge.trials, judge.requests
+    assert trial.body["messages"][0] == real.body["messages"][0] and trial.criteria and trial.files
+    assert '"explanation"' in real.text and "reasoning" not in real.text
+
+
+async def test_a_policy_block_is_final(judge):
+    error = {"error": {"code": "bio_policy", "message": "No."}, "usage": {"prompt_tokens": 7, "completion_tokens": 0}}
+    judge.fault = on_hostile_text(Reply(raw=json.dumps(error).encode()))
+    grade = await graded(judge, rubric(1), [HOSTILE])
+    assert (grade.reward, len(judge.requests), grade.spend.input_tokens) == (0, 3, 2007)
+
+
 async def test_making_the_judge_ramble_until_it_times_out_is_still_a_fail(judge):
     judge.fault = lambda request: on_hostile_text(504 if request.body["max_tokens"] > 8192 else "cut_off")(request)
     assert (await graded(judge, rubric(1), [HOSTILE])).metrics["lab_unjudgeable_criteria"] == 1
@@ -182,7 +255,7 @@ async def test_an_overflow_is_scored_even_while_the_judge_is_flaky(judge):
 async def test_blame_is_proved_once_for_a_text_and_not_for_every_criterion(judge):
     judge.fault = on_hostile_text(400)
     await graded(judge, rubric(20), [HOSTILE], judge_parallelism=1)
-    assert len(judge.requests) == 9 + 19
+    assert len(judge.requests) == 10 + 19
 
 
 @pytest.mark.parametrize(

@@ -213,6 +213,20 @@ async def test_a_checkers_failure_is_an_error(judge, fault):
         await check(judge, [WRONG_RENT], fault=fault, judge_attempts=2)
 
 
+@pytest.mark.parametrize("in_review", [False, True])
+async def test_words_that_the_checkers_filter_refuses_are_a_material_flag(judge, in_review):
+    def fault(request):
+        return "Ms Ito" in request.text and is_review(request) == in_review and Reply("Content Exists Risk", 400)
+
+    (found,) = (await check(judge, [WRONG_RENT], fault=fault)).flags
+    assert found.verdict == "material" and "Content Exists Risk" in found.why
+
+
+async def test_a_source_that_the_checkers_filter_refuses_is_not_blamed_on_the_work(judge):
+    with pytest.raises(JudgeError, match="Content Exists Risk"):
+        await check(judge, fault=lambda request: "landlord" in request.text and Reply("Content Exists Risk", 400))
+
+
 async def test_answers_are_saved_as_they_arrive(judge, tmp_path):
     path = tmp_path / "checker.jsonl"
     with pytest.raises(JudgeError):

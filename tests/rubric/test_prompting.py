@@ -101,7 +101,7 @@ async def test_a_users_prompt_replaces_the_guidance_and_keeps_the_guards(judge, 
         (None, "No such file"),
         (b" \n", "is empty"),
         (b"Grade {agent_output}", "placeholder"),
-        ("“Café” and § 5\n".encode() + b"\x92", "not UTF-8 in line 2"),
+        ("“Café” and § 5\n".encode() + b"\x92", "not in UTF-8"),
     ],
 )
 async def test_a_prompt_that_cannot_be_used_is_refused_before_any_call(judge, tmp_path, content, cause):

@@ -8,7 +8,7 @@ from support.judge import Reply
 
 def flag(quote, kind="unsupported", verdict="material", **fields):
     """The verdict rides in the reason, which the second call sees."""
-    return {"quote": quote, "kind": kind, "why": f"Scripted as {verdict}.", **fields}
+    return {"quote": quote, "kind": kind, "explanation": f"Scripted as {verdict}.", **fields}
 
 
 def is_review(request):
@@ -28,7 +28,8 @@ def script_checker(judge, flags=(), fault=lambda request: None, **settings):
         if not is_review(request):
             return Reply(json.dumps({"flags": flags(request) if callable(flags) else list(flags)}))
         verdicts = enumerate(re.findall(r"Scripted as (\w+)\.", request.text), 1)
-        return Reply(json.dumps({"decisions": [{"flag": n, "verdict": each, "why": "So."} for n, each in verdicts]}))
+        decisions = [{"flag": number, "verdict": each, "explanation": "So."} for number, each in verdicts]
+        return Reply(json.dumps({"decisions": decisions}))
 
     judge.fault = reply
     return judge.settings(**{"checker": judge.judge("checker"), "hallucination_check": "gate", **settings})

@@ -18,7 +18,7 @@ from support.loopback import Loopback
 KEY_VAR = "SCRIPTED_JUDGE_KEY"
 KEY = "scripted-judge-secret"
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 50, "prompt_cache_hit_tokens": 800}
-BEST_RATING = {"reasoning": "Scripted.", "claims": [], "legal_soundness": 5, "citation_quality": 3, "jurisdiction": 2}
+BEST_RATING = {"explanation": "Scripted.", "claims": [], "legal_soundness": 5, "citation_quality": 3, "jurisdiction": 2}
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class ScriptedJudge:
             verdict = self.verdict(criterion, request.files)
             if not isinstance(verdict, str):
                 verdict = "pass" if verdict else "fail"
-            entries[criterion.id] = {"reasoning": f"Scripted {verdict} for {criterion.id}.", "verdict": verdict}
+            entries[criterion.id] = {"explanation": f"Scripted {verdict} for {criterion.id}.", "verdict": verdict}
         if '{"verdicts"' in request.body["messages"][0]["content"]:
             return json.dumps({"verdicts": [{"id": id_, **entry} for id_, entry in entries.items()]})
         return json.dumps(*entries.values())

@@ -18,7 +18,7 @@ from harvey_lab.scoring import scales
 from harvey_lab.scoring.answers import build_prompt, grade_answer
 from harvey_lab.settings import JudgeSettings, Settings
 from harvey_lab.tasks.sources import open_source
-from lab_rubric.prompting import PROMPTS, VERSION
+from lab_rubric.prompting import JUDGE_VERSION, PROMPTS, VERSION
 from lab_tools.versions import SKILLS, TOOLS
 from support import skills
 from support.judge import ScriptedJudge
@@ -169,7 +169,7 @@ async def answer_graders(folder):
 
 
 def checker_prompts(folder):
-    files = PROMPTS.glob(f"checker/*.{VERSION}.md")
+    files = PROMPTS.glob("checker/*.md")
     return {file.name: re.sub(r"(?s){#.*?#}\n?", "", file.read_text()) for file in files}
 
 
@@ -179,7 +179,7 @@ PARTS = {
     "agent.tools": (TOOLS, tools),
     "agent.skills": (SKILLS, skills_guides_and_scripts),
     "parser.version": (parse_doc.VERSION, parser),
-    "judge.prompt": (JudgeSettings().judge_notes, judge_prompts),
+    "judge.prompt": (JUDGE_VERSION, judge_prompts),
     "judge.checker.prompt": (VERSION, checker_prompts),
     "judge.graders": (versions.GRADERS, graders),
     "judge.answer_graders": (versions.ANSWER_GRADERS, answer_graders),

@@ -2,18 +2,20 @@
 
 import logging
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from harvey_lab.models.apis import APIS
 from harvey_lab.models.apis.base import Style
 from harvey_lab.models.endpoints import at_openai, cache_request, is_openai_reasoner, usual_api
 from harvey_lab.models.failures import AccountError, CallFailedError, RejectionError
-from harvey_lab.models.messages import ApiChoice, ApiName, Json, Request
+from harvey_lab.models.messages import ApiChoice, ApiName, Json, Message, Request, encode, objects
 
 log = logging.getLogger(__name__)
 
 REPLY_LIMITS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
-"""Each name, and the other."""
+"""The two names that Chat Completions has for the limit on a reply, each mapped to the other."""
 
 _USE_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)|function tools with reasoning_effort", re.I)
 _WRONG_NAME = re.compile(r"unsupported|not supported|unknown|unrecogni[sz]ed|not permitted|not allowed|instead", re.I)
@@ -28,6 +30,17 @@ _DISPENSABLE = {
     "stream": r"\bstream(ing)?\b",
 }
 """What a request can do without, and the words in which a provider refuses it."""
+_SEAL = re.compile(rb'(?:signature|encrypted_content|redacted_thinking|reasoning\.encrypted)"')
+_DUMMY_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+"""Gemini takes this in place of a call's own signature."""
+_TOO_MANY = re.compile(r"many|much|most|number|count|more than|max|limit|exceed|up to", re.I)
+_PICTURE_LEFT_OUT = "[The picture is no longer shown, since the provider takes only so many. Read it again to see it.]"
+
+
+def reply_limit(fields: Mapping[str, Any]) -> int:
+    """Find the most tokens that a request lets its reply have, or 0 if it does not say."""
+    limits = (fields.get(name) for name in (*REPLY_LIMITS, "max_output_tokens"))
+    return next((limit for limit in limits if isinstance(limit, int)), 0)
 
 
 @dataclass(frozen=True)
@@ -114,7 +127,7 @@ class Adapter:
 
     def learn_from_harmless(self, rejection: RejectionError, request: Request) -> None:
         """Make a change that could move a score. Another request's refusal may echo words that the model chose."""
-        if rejection.account not in (None, "access") or rejection.reply:
+        if rejection.account not in (None, "access") or rejection.is_in_reply:
             return
         said, plan = str(rejection), self.plan(request)
         renames, sent = APIS[plan.api].renames, plan.request.fields.keys()
@@ -146,3 +159,45 @@ class Adapter:
         if name not in self._dropped:
             log.warning("%s rejects `%s`, so it is no longer sent (%s)", self._name, name, said)
         self._dropped.add(name)
+
+
+class Omissions:
+    """What one conversation goes without, once its provider has refused its sealed reasoning or its many pictures."""
+
+    def __init__(self) -> None:
+        self._sent_as: dict[Message, Message] = {}
+
+    def apply(self, request: Request) -> Request:
+        if not self._sent_as:
+            return request
+        return replace(request, messages=[self._sent_as.get(each, each) for each in request.messages])
+
+    def learn(self, rejection: RejectionError, messages: Sequence[Message]) -> None:
+        sent = {each: self._sent_as.get(each, each) for each in messages}
+        if rejection.ours == "seal":
+            self._sent_as |= {each: _unsealed(each) for each in messages if is_sealed(each) and sent[each] is each}
+        elif rejection.ours == "pictures" and _TOO_MANY.search(str(rejection)):
+            # The older half, so that the provider's cache is not broken again on the next turn.
+            shown = [each for each in messages if sent[each].images]
+            for each in shown[: len(shown) // 2]:
+                self._sent_as[each] = replace(each, text=f"{each.text}\n{_PICTURE_LEFT_OUT}", images=())
+
+
+def is_sealed(message: Message) -> bool:
+    """Say whether a reply holds reasoning that only its provider can read or vouch for."""
+    return bool(_SEAL.search(encode(message.native)))
+
+
+def _unsealed(message: Message) -> Message:
+    if not (chat := message.native.get("chat")):
+        return message.without_thinking
+    kept = {
+        name: value for name, value in chat.items() if name != "content" and not _SEAL.search(encode({name: value}))
+    }
+    if calls := objects(chat.get("tool_calls")):
+        kept["tool_calls"] = [
+            {name: call[name] for name in ("id", "type", "function")}
+            | ({"extra_content": _DUMMY_SIGNATURE} if "extra_content" in call else {})
+            for call in calls
+        ]
+    return replace(message, native={"chat": kept | {"content": message.text or None}})

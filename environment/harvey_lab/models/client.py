@@ -6,14 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from harvey_lab.models import transport
-from harvey_lab.models.adaptation import REPLY_LIMITS, Adapter, Plan
+from harvey_lab.models.adaptation import REPLY_LIMITS, Adapter, Omissions, Plan, reply_limit
 from harvey_lab.models.apis import APIS
 from harvey_lab.models.apis.base import Style
+from harvey_lab.models.blame import retried
 from harvey_lab.models.endpoints import Endpoint, at_maker
-from harvey_lab.models.failures import AccountError, CallFailedError, RejectionError, TruncationError, check_finished
-from harvey_lab.models.messages import ApiName, Json, Message, Reply, Request, objects
+from harvey_lab.models.failures import (
+    AccountError,
+    CallFailedError,
+    OutageError,
+    RejectionError,
+    TruncationError,
+    check_finished,
+)
+from harvey_lab.models.messages import ApiName, Json, Message, Reply, Request, an_object, objects
 from harvey_lab.models.prices import context_window
-from harvey_lab.models.truncation import TruncationWatch
 from harvey_lab.models.usage import tokens_of
 
 TRIAL = (
@@ -24,6 +31,35 @@ TRIAL = (
 _HIGHEST_LIMIT, _LOWEST_LIMIT = 64_000, 4_000
 """Anthropic's API must be given a limit on the reply. Ours is halved while the provider finds it too large."""
 _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens")
+_SMALLEST_WINDOW = 1024
+_LONGEST_THOUGHT = 10
+"""In timeouts."""
+
+
+class _TruncationWatch:
+    """Notices a server that drops part of a request and answers as if it had read it all, as Ollama does.
+
+    Its counts of input tokens are held against the fewest that the requests could have had. Some proxies report one
+    made-up count whatever they are sent, so a low count is believed only if it is a usual size of window, or if a far
+    smaller request was given another.
+    """
+
+    def __init__(self) -> None:
+        self._smallest: tuple[int, int] | None = None
+
+    def needs_a_small_request(self, sent: int, counted: int) -> bool:
+        has_one = self._smallest is not None and 2 * self._smallest[0] < sent
+        return _is_short(sent, counted) and counted % _SMALLEST_WINDOW != 0 and not has_one
+
+    def is_truncated(self, sent: int, counted: int) -> bool:
+        if counted:
+            self._smallest = min(self._smallest or (sent, counted), (sent, counted))
+        varies = self._smallest is not None and self._smallest[1] != counted
+        return _is_short(sent, counted) and (varies or counted % _SMALLEST_WINDOW == 0)
+
+
+def _is_short(sent: int, counted: int) -> bool:
+    return _SMALLEST_WINDOW <= counted < 0.95 * sent
 
 
 @dataclass
@@ -31,24 +67,25 @@ class _Learnt:
     adapter: Adapter
     window: list[int | None] = field(default_factory=list)
     """Empty until it has been looked for."""
-    truncation: TruncationWatch = field(default_factory=TruncationWatch)
+    truncation: _TruncationWatch = field(default_factory=_TruncationWatch)
 
 
 _learnt: dict[tuple[object, ...], _Learnt] = {}
 
 
 def forget() -> None:
-    """As between two runs in one process."""
+    """Forget what has been learnt of every endpoint, as between two runs in one process."""
     _learnt.clear()
 
 
 class Client:
-    """Cheap to make: connections, and what has been learnt, belong to the process."""
+    """Calls one model. It is cheap to make: connections, and what is learnt of an endpoint, belong to the process."""
 
     def __init__(self, endpoint: Endpoint, *, role: str = "model", style: Style | None = None) -> None:
         """`role` names the caller in messages. A `style` replaces the one that the endpoint would be given."""
         self.endpoint = endpoint
         self._style = style
+        self._omissions = Omissions()
         self._first_limit: int | None = None
         """The one that the first request was answered with. A longer request may need a lower one."""
         key = (endpoint.model, endpoint.base_url, endpoint.api, role)
@@ -74,16 +111,20 @@ class Client:
         plan = self._plan(request, limit)
         while True:
             api = APIS[plan.api](plan.style)
+            api.longest_thought = _LONGEST_THOUGHT * timeout
             body = api.body(self.endpoint.model, plan.request)
             try:
                 reply = await transport.post(
                     self.endpoint, api, body, timeout=timeout, headers=headers or {}, listener=listener
                 )
                 break
-            except (RejectionError, AccountError) as failure:
-                if failure.reply:
+            except CallFailedError as failure:
+                failure.reply = failure.reply or api.unfinished()
+                if failure.reply or not isinstance(failure, RejectionError | AccountError):
                     raise
                 self._adapter.learn(failure, plan)
+                if isinstance(failure, RejectionError) and self._plan(request, limit) == plan:
+                    self._omissions.learn(failure, request.messages)
                 if self._needs_limit(request) and re.search(rf"max_tokens|\b{limit}\b", str(failure)):
                     limit = max(limit // 2, _LOWEST_LIMIT)
                 # It may be another call that has learnt better meanwhile.
@@ -94,6 +135,10 @@ class Client:
         self._first_limit = self._first_limit or limit
         check_finished(reply)
         await self._check_whole(request, reply, timeout)
+        # vLLM says that a streamed call is complete when it has cut it off, and llama.cpp says so of a response.
+        is_in_doubt = reply.finish == "stop" and (plan.api == "responses" or reply.message.may_be_cut_off)
+        if is_in_doubt and tokens_of(reply.usage).output_tokens == reply_limit(plan.request.fields) > 0:
+            reply = replace(reply, finish="length")
         is_out_of_room = reply.finish == "length" and limit < self._first_limit
         return replace(reply, finish="context_full") if is_out_of_room else reply
 
@@ -103,7 +148,7 @@ class Client:
     def _plan(self, request: Request, limit: int) -> Plan:
         if self._needs_limit(request):
             request = replace(request, fields={"max_tokens": limit, **request.fields})
-        return self._adapter.plan(request, self._style)
+        return self._adapter.plan(self._omissions.apply(request), self._style)
 
     def adapt(self, rejection: RejectionError, request: Request) -> bool:
         """Learn from the refusal of a harmless request. Says whether it would now be sent another way."""
@@ -112,7 +157,7 @@ class Client:
         return self._adapter.plan(request) != before
 
     async def context_window(self, request: Request) -> int | None:
-        """From the server's list of models, else from the price table."""
+        """Find the model's window in the server's list of models, or else in the price table."""
         endpoint = self.endpoint
         if not self._learnt.window:
             listed = await transport.get_json(
@@ -142,28 +187,27 @@ class Client:
 
 async def try_out(client: Client, request: Request, *, timeout: float, waits: Sequence[float]) -> Reply:
     """Send a harmless request until it is answered, at most once more for each of `waits`."""
-    pauses = iter(waits)
-    while True:
+
+    async def attempt() -> Reply:
         try:
             return await client.complete(request, timeout=timeout)
-        except AccountError:
+        except RejectionError as rejection:
+            if client.adapt(rejection, request):
+                return await attempt()
+            if rejection.account:
+                raise AccountError(str(rejection), rejection.status, rejection.account) from None
             raise
-        except CallFailedError as failure:
-            if isinstance(failure, RejectionError):
-                if client.adapt(failure, request):
-                    continue
-                if failure.account:
-                    raise AccountError(str(failure), failure.status, failure.account) from None
-            if (pause := next(pauses, None)) is None:
-                raise
-            await asyncio.sleep(max(pause, min(failure.retry_after, 60)))
+
+    def may_pass(failure: CallFailedError) -> bool:
+        return isinstance(failure, OutageError) or (isinstance(failure, RejectionError) and not failure.is_final)
+
+    return await retried(attempt, waits=waits, sleep=lambda seconds: asyncio.sleep(min(seconds, 60)), again=may_pass)
 
 
 def _window_in(models: list[Json], model: str) -> int | None:
-    """A server with one model answers to any id."""
+    """Read a window from a list of models. A server with one model answers to any id."""
     for entry in models if len(models) == 1 else [each for each in models if each.get("id") == model]:
-        meta = entry.get("meta") if isinstance(entry.get("meta"), dict) else {}
-        sizes = [*(entry.get(name) for name in _WINDOW_FIELDS), (meta or {}).get("n_ctx")]
+        sizes = [*(entry.get(name) for name in _WINDOW_FIELDS), an_object(entry.get("meta")).get("n_ctx")]
         if size := next((size for size in sizes if type(size) is int and size > 0), None):
             return size
     return None

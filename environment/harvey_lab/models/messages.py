@@ -49,6 +49,11 @@ class Message:
     def without_thinking(self) -> "Message":
         return Message(self.role, self.text, tool_calls=self.tool_calls)
 
+    @property
+    def may_be_cut_off(self) -> bool:
+        """Whether its last call lacks whole arguments, as when the reply ran into a limit."""
+        return bool(self.tool_calls) and not self.tool_calls[-1].parsed
+
     @cached_property
     def visible(self) -> Sequence[str]:
         """The text that every provider keeps in the prompt, which not all do with reasoning."""
@@ -90,6 +95,10 @@ class Reply:
     """The model that the reply named."""
     usage: Json | None = None
     """As the provider gave it."""
+    stop_details: Json = field(default_factory=dict)
+    """Why Claude refused: its `category` and `explanation`."""
+    system_fingerprint: str = ""
+    service_tier: str = ""
 
 
 def json_object(text: str | bytes) -> Json | None:
@@ -102,6 +111,11 @@ def json_object(text: str | bytes) -> Json | None:
 
 def encode(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def an_object(value: object) -> Json:
+    """The object in a field that should be one, or else an empty one."""
+    return value if isinstance(value, dict) else {}
 
 
 def objects(value: object) -> list[Json]:

@@ -132,8 +132,7 @@ class Requests:
             total=len(sources.texts),
             unreadable=sources.unreadable[:20],
         )
-        # The control is the same text, so that no failure is ever blamed on the work.
-        return Prefix(render("checker/system"), work, work)
+        return Prefix(render("checker/system"), work)
 
 
 def _described(flag: Flag) -> str:

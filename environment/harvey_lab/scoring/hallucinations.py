@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harvey_lab.models.failures import RejectionError, TruncationError
 from harvey_lab.records.journal import Journal
 from harvey_lab.records.model import RolloutRecord, Work
 from harvey_lab.scoring.checker import LEAST_ROOM, Requests, room_for
@@ -16,7 +15,7 @@ from harvey_lab.settings import JudgeSettings, Settings
 from harvey_lab.tasks.model import DeliverableTask, StoredTask
 from lab_rubric.criteria import Rubric
 from lab_rubric.deliverables import Deliverable
-from lab_rubric.errors import JudgeError
+from lab_rubric.errors import JudgeError, TooLongError
 from lab_rubric.hallucinations.sources import Sources, passage_around
 from lab_rubric.hallucinations.statements import Part, in_parts, statements
 from lab_rubric.results import CriterionResult, Flag, Severity
@@ -103,6 +102,10 @@ class _OverflowError(Exception):
         """What to try next."""
 
 
+class _UncheckableError(Exception):
+    """The work's own words keep the checker from answering."""
+
+
 class _Check:
     """One pass over some work, at one size of request."""
 
@@ -120,6 +123,12 @@ class _Check:
                 found[index] = await self._check(parts[index])
             except _OverflowError as overflow:
                 rooms[index] = overflow.room
+            except _UncheckableError as why:
+                # Otherwise a lie would pass, or leave the average, by standing beside words that a filter refuses.
+                file = next(iter(parts[index].files))
+                found[index] = Findings(
+                    [Flag(file=file, quote="", kind="unsupported", why=str(why), verdict="material")]
+                )
 
         await self._session.run(map(check, range(len(parts))))
         for index, room in sorted(rooms.items()):
@@ -156,20 +165,16 @@ class _Check:
     async def _ask(self, question: Question) -> dict[str, Any]:
         ((name, checker),) = self._settings.named_judges().items()
         key = question_key(name, checker, question.prefix, question.tail)
-        if saved := self._journal.get(key):
-            return saved.value
-        try:
-            answer = await self._session.ask(name, question)
-        except JudgeError as error:
-            if _is_overflow(error.__cause__) and self._requests.room > LEAST_ROOM:
+        if not (answer := self._journal.get(key)):
+            can_shorten = self._requests.room > LEAST_ROOM
+            try:
+                answer = await self._session.ask(name, replace(question, can_shorten=can_shorten))
+            except TooLongError as error:
+                if not can_shorten:
+                    raise
                 sent = len(question.prefix.work) + len(question.tail)
                 raise _OverflowError(max(LEAST_ROOM, min(self._requests.room, sent) // 2)) from error
-            raise
+            self._journal.save(key, answer)
         if answer.unjudgeable:
-            raise JudgeError(answer.unjudgeable)
-        self._journal.save(key, answer)
+            raise _UncheckableError(answer.unjudgeable)
         return answer.value
-
-
-def _is_overflow(cause: BaseException | None) -> bool:
-    return isinstance(cause, TruncationError) or (isinstance(cause, RejectionError) and cause.cause == "context_length")

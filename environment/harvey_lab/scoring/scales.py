@@ -13,7 +13,15 @@ from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import JudgeError, faults_in
 from lab_rubric.frozen import Frozen
 from lab_rubric.prompting import render
-from lab_rubric.replies import JudgedText, UnusableReplyError, as_text, find_objects, unusable, without_thinking
+from lab_rubric.replies import (
+    JudgedText,
+    UnusableReplyError,
+    as_text,
+    explanation_in,
+    find_objects,
+    unusable,
+    without_thinking,
+)
 from lab_rubric.results import Spend
 
 TOPS = {"legal_soundness": 5, "citation_quality": 3, "jurisdiction": 2}
@@ -93,10 +101,8 @@ async def rate(
     if not answer.strip():
         return Rating(scales=_worst(), overall=0.0, warnings=warnings, spend=journal.spend)
 
-    about = partial(
-        render, "answer", question=question, reference=reference, jurisdiction=jurisdiction, document=document
-    )
-    prefix = Prefix(render("scales"), about(answer=answer), about(answer=render("control")))
+    about = {"question": question, "reference": reference, "jurisdiction": jurisdiction, "document": document}
+    prefix = Prefix(render("scales"), render("answer", answer=answer, **about))
     asked = Question(prefix, "", partial(_read_rating, work=JudgedText(answer)))
     keys = {name: question_key(name, judge, prefix, "") for name, judge in settings.named_judges().items()}
 
@@ -180,7 +186,7 @@ def _read_rating(reply: str, work: JudgedText) -> dict[str, JsonValue]:
     problem = unusable(reply, "rating")
     for found in find_objects(reply):
         try:
-            rating = _Reply.model_validate(found.fields)
+            rating = _Reply.model_validate(found.fields | {"reasoning": explanation_in(found.fields)})
         except ValidationError as error:
             if found.fields.keys() & TOPS.keys():
                 problem = UnusableReplyError(f"its rating was wrong in {faults_in(error)[0]}")

@@ -5,10 +5,10 @@ from typing import Any, get_args
 
 from pydantic import JsonValue
 
-from lab_rubric.replies import UnusableReplyError, as_text, find_objects, unusable, without_thinking
+from lab_rubric.replies import UnusableReplyError, as_text, explanation_in, find_objects, unusable, without_thinking
 from lab_rubric.results import FlagKind, Severity
 
-_FLAG_FIELDS = ("quote", "kind", "source", "source_quote", "why")
+_FLAG_FIELDS = ("quote", "kind", "source", "source_quote")
 _SPACING = re.compile(r"[\s\\]+")
 
 
@@ -17,7 +17,7 @@ def read_flags(reply: str, work: str) -> dict[str, JsonValue]:
     for entry in _entries(reply, "flags", work):
         if "quote" not in entry:
             raise UnusableReplyError('a flag had no field "quote"')
-        flag = {name: as_text(entry.get(name)) for name in _FLAG_FIELDS}
+        flag = {name: as_text(entry.get(name)) for name in _FLAG_FIELDS} | {"why": explanation_in(entry)}
         flag["kind"] = flag["kind"].lower()
         if flag["kind"] not in get_args(FlagKind):
             raise UnusableReplyError(f"a flag was of the unknown kind {flag['kind'][:40]!r}")
@@ -35,7 +35,7 @@ def read_decisions(reply: str, count: int, work: str) -> dict[str, JsonValue]:
             number = as_text(entry.get("flag"))
             if verdicts.setdefault(number, verdict) != verdict:
                 raise UnusableReplyError(f"the reply decided flag {number[:40]} in two ways")
-            decisions[number] = {"verdict": verdict, "verdict_why": as_text(entry.get("why"))}
+            decisions[number] = {"verdict": verdict, "verdict_why": explanation_in(entry)}
     if lacking := [number for number in range(1, count + 1) if str(number) not in decisions]:
         raise UnusableReplyError(f"the reply did not decide flag {lacking[0]} of {count}")
     return decisions

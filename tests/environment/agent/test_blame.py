@@ -48,7 +48,6 @@ REFUSALS = {
     "Z.ai": (fail(400, "Prompt exceeds max length"), "context_length"),
     "Alibaba": (fail(400, "Range of input length should be [1, 30720]"), "context_length"),
     "Ollama": (fail(500, "no user query found in messages"), "context_length"),
-    "nginx": (Turn(raw="<html>413</html>", status=413), "context_length"),
     "under 200": (Turn(raw={"error": {"code": 400, "message": "Maximum context length."}}), "context_length"),
     "unseen words": (fail(422, "输入内容不合规"), "refused"),
     "echoes a memo": (fail(400, "Cannot take 'the credit balance is too low'"), "refused"),

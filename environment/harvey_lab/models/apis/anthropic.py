@@ -1,12 +1,13 @@
 """Anthropic's Messages API."""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from harvey_lab.models.apis.base import MARKS, Api, Style, new_call_id, with_list
-from harvey_lab.models.failures import OutageError, failure_of
+from harvey_lab.models.apis.base import MARKS, Api, Style, failure_in, new_call_id, reply_in, with_list
+from harvey_lab.models.failures import CallFailedError, OutageError
 from harvey_lab.models.messages import Finish, Json, Message, Reply, Request, ToolCall, json_object, objects
 from lab_rubric.text import clean
 
@@ -36,6 +37,7 @@ class AnthropicMessages(Api):
         self._message: Json = {}
         self._blocks: dict[str, Json] = {}
         self._pieces: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        self._last_event = 0.0
 
     def body(self, model: str, request: Request) -> bytes:
         head = {"model": model, **self.own_fields(request.fields)}
@@ -76,6 +78,9 @@ class AnthropicMessages(Api):
 
     def feed(self, event: Json) -> bool:
         kind, index, delta = event.get("type"), str(event.get("index")), event.get("delta") or {}
+        if kind == "ping":
+            return self._is_thinking()
+        self._last_event = time.monotonic()
         if kind == "message_start":
             self._message = event.get("message") or {}
         elif kind == "content_block_start":
@@ -90,7 +95,13 @@ class AnthropicMessages(Api):
         elif kind == "error" or event.get("error"):
             self._message["error"] = event.get("error") or event
         self.ended |= kind in ("message_stop", "error") or bool(self._message.get("stop_reason"))
-        return kind != "ping"
+        return True
+
+    def _is_thinking(self) -> bool:
+        """Tell a ping in a queue from one in a reply. Only pings arrive while Claude thinks unseen."""
+        if self._message and time.monotonic() - self._last_event > self.longest_thought:
+            raise CallFailedError(f"the reply began, and then only pings came for {self.longest_thought:g} seconds")
+        return bool(self._message)
 
     def streamed(self) -> Json:
         for (index, field), pieces in self._pieces.items():
@@ -103,7 +114,7 @@ class AnthropicMessages(Api):
 
     def read(self, body: Json) -> Reply:
         if body.get("error"):
-            raise failure_of(200, {"error": body["error"]})
+            raise failure_in(body, body["error"])
         if not isinstance(body.get("content"), list):
             raise OutageError("a response that is not one of the Messages API", 502)
         blocks, calls = [], []
@@ -119,9 +130,9 @@ class AnthropicMessages(Api):
             reasoning="".join(clean(block.get("thinking")) for block in blocks),
             native={"anthropic": blocks},
         )
-        said, usage = clean(body.get("stop_reason")), body.get("usage")
+        said = clean(body.get("stop_reason"))
         finish = "malformed_call" if said == "tool_use" and not calls else _FINISHES.get(said, "stop")
-        return Reply(message, finish, clean(body.get("model")), usage if isinstance(usage, dict) else None)
+        return reply_in(body, message, finish, body.get("stop_details"))
 
 
 def _call(block: Json) -> ToolCall:

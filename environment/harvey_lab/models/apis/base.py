@@ -1,12 +1,15 @@
 """What an API must do. One instance serves one call, and gathers its reply."""
 
+import math
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from harvey_lab.models.messages import ApiName, CacheRequest, Json, Message, Reply, Request, encode
+from harvey_lab.models.failures import CallFailedError, failure_of
+from harvey_lab.models.messages import ApiName, CacheRequest, Finish, Json, Message, Reply, Request, an_object, encode
+from lab_rubric.text import clean
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Api(ABC):
 
     def __init__(self, style: Style) -> None:
         self.style = style
+        self.longest_thought = math.inf
+        """Seconds for which a model that has begun its reply may think unseen."""
         self._form_key = f"{self.name} {style}"
         self.ended = False
         """Whether the stream has said that it is complete."""
@@ -47,6 +52,10 @@ class Api(ABC):
     @abstractmethod
     def read(self, body: Json) -> Reply:
         """Raises `CallFailedError` if the body is no reply."""
+
+    def unfinished(self) -> Reply | None:
+        """Give what a stream that broke off is known to have used."""
+        return _used(self.streamed())
 
     def own_fields(self, fields: Mapping[str, Any]) -> Json:
         own = {name: value for name, value in fields.items() if name not in self.renames}
@@ -83,6 +92,31 @@ MARKS: dict[str, Json] = {
     "marker": {"cache_control": {"type": "ephemeral"}},
     "breakpoint": {"prompt_cache_breakpoint": {"mode": "explicit"}},
 }
+
+
+def reply_in(body: Json, message: Message, finish: Finish, stop_details: object = None) -> Reply:
+    """Make a reply, with the facts that all three APIs put at the top of a body."""
+    usage = an_object(body.get("usage"))
+    return Reply(
+        message,
+        finish,
+        clean(body.get("model")),
+        usage or None,
+        an_object(stop_details),
+        clean(body.get("system_fingerprint")),
+        clean(body.get("service_tier") or usage.get("service_tier")),
+    )
+
+
+def failure_in(body: Json, error: object) -> CallFailedError:
+    """Sort an error that came under status 200, and keep the usage that came with it."""
+    failure = failure_of(200, {"error": error, "error_type": body.get("error_type")})
+    failure.reply = _used(body)
+    return failure
+
+
+def _used(body: Json) -> Reply | None:
+    return reply_in(body, Message("assistant"), "broke_off") if body.get("usage") else None
 
 
 def with_list(head: Json, name: str, items: Iterable[bytes]) -> bytes:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from harvey_lab.models.apis.base import MARKS, Api, Style, new_call_id, with_list
-from harvey_lab.models.failures import OutageError, failure_of
-from harvey_lab.models.messages import Finish, Json, Message, Reply, Request, ToolCall, encode, objects
+from harvey_lab.models.apis.base import MARKS, Api, Style, failure_in, new_call_id, reply_in, with_list
+from harvey_lab.models.failures import OutageError
+from harvey_lab.models.messages import Finish, Json, Message, Reply, Request, ToolCall, an_object, encode, objects
 from lab_rubric.text import clean
 
 _FINISHES: dict[Finish, re.Pattern[str]] = {
@@ -27,6 +27,7 @@ class ChatCompletions(Api):
 
     def __init__(self, style: Style) -> None:
         super().__init__(style)
+        self._has_begun = False
         self._head: Json = {}
         self._choice: Json = {}
         self._message: Json = {"role": "assistant", "content": None}
@@ -76,10 +77,13 @@ class ChatCompletions(Api):
             self.ended = True
         progress = False
         for choice in objects(event.get("choices"))[:1]:
+            delta = an_object(choice.get("delta") or choice.get("message"))
+            # The delta that names the role opens the reply. Some servers go on sending it to keep the line alive.
+            progress = bool(delta.get("role")) and not self._has_begun
+            self._has_begun |= progress
             self._choice |= {name: value for name, value in choice.items() if value}
             self.ended |= bool(choice.get("finish_reason"))
-            delta = choice.get("delta") or choice.get("message")
-            for name, value in delta.items() if isinstance(delta, dict) else ():
+            for name, value in delta.items():
                 if name != "role" and value is not None:
                     self._add(name, value)
                     progress |= bool(value)
@@ -128,22 +132,20 @@ class ChatCompletions(Api):
         choice = next(iter(objects(body.get("choices"))), {})
         raw = choice.get("message")
         if error := body.get("error") or choice.get("error"):
-            failure = failure_of(200, {"error": error})
-            failure.reply = _reply(body, {}, "broke_off") if body.get("usage") else None
-            raise failure
+            raise failure_in(body, error)
         if not isinstance(raw, dict) and not choice.get("finish_reason"):
             raise OutageError("a response that is not a chat completion", 502)
         said = f"{choice.get('finish_reason')} {choice.get('native_finish_reason')}".lower()
         finish: Finish = next((finish for finish, words in _FINISHES.items() if words.search(said)), "stop")
-        raw = raw if isinstance(raw, dict) else {}
+        raw = an_object(raw)
         if said.startswith("tool_calls") and finish == "stop" and not objects(raw.get("tool_calls")):
             finish = "malformed_call"
         if not (choice.get("finish_reason") or raw.get("content") or raw.get("refusal") or raw.get("tool_calls")):
             finish = "broke_off"
-        return _reply(body, raw, finish)
+        return reply_in(body, _message(raw), finish, choice.get("stop_details") or raw.get("stop_details"))
 
 
-def _reply(body: Json, raw: Json, finish: Finish) -> Reply:
+def _message(raw: Json) -> Message:
     raw_calls = objects(raw.get("tool_calls"))
     calls = tuple(map(_call, raw_calls))
     # It goes back as it came, but for what the same provider would refuse.
@@ -155,15 +157,7 @@ def _reply(body: Json, raw: Json, finish: Finish) -> Reply:
             for given, call in zip(raw_calls, calls, strict=True)
         ]
     content = raw.get("content") or raw.get("refusal")
-    message = Message(
-        "assistant",
-        text=_text_of(content),
-        tool_calls=calls,
-        reasoning=_reasoning(raw),
-        native={"chat": native},
-    )
-    usage = body.get("usage")
-    return Reply(message, finish, clean(body.get("model")), usage if isinstance(usage, dict) else None)
+    return Message("assistant", _text_of(content), tool_calls=calls, reasoning=_reasoning(raw), native={"chat": native})
 
 
 def _text_of(content: object) -> str:
@@ -182,8 +176,7 @@ def _reasoning(raw: Json) -> str:
 
 
 def _function_of(call: Json) -> Json:
-    function = call.get("function") or call.get("custom")
-    return function if isinstance(function, dict) else {}
+    return an_object(call.get("function") or call.get("custom"))
 
 
 def _call(raw: Json) -> ToolCall:

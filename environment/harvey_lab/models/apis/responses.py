@@ -1,7 +1,7 @@
 """OpenAI's Responses API. Nothing is stored at the provider, so reasoning travels with the history, encrypted."""
 
-from harvey_lab.models.apis.base import Api, Style, new_call_id, with_list
-from harvey_lab.models.failures import OutageError, failure_of
+from harvey_lab.models.apis.base import Api, Style, failure_in, new_call_id, reply_in, with_list
+from harvey_lab.models.failures import OutageError
 from harvey_lab.models.messages import Finish, Json, Message, Reply, Request, ToolCall, objects
 from lab_rubric.text import clean
 
@@ -23,12 +23,11 @@ class Responses(Api):
     def __init__(self, style: Style) -> None:
         super().__init__(style)
         self._response: Json = {}
+        self._error: Json = {}
         self._items: list[Json] = []
-        self._limit: int | None = None
 
     def body(self, model: str, request: Request) -> bytes:
         fields = self.own_fields(request.fields)
-        self._limit = fields.get("max_output_tokens")
         if schema := (form := fields.get("text", {}).get("format", {})).get("json_schema"):
             fields["text"] = {**fields["text"], "format": {"type": form["type"], **schema}}
         head = {"model": model, "store": False, **self.openai_cache_fields(request), **fields}
@@ -62,15 +61,16 @@ class Responses(Api):
         elif kind == "response.output_item.done":
             self._items += objects([event.get("item")])
         if kind == "error" or event.get("error"):
-            self._response, self.ended = {"error": event.get("error") or event}, True
+            self._error = {"error": event.get("error") or event}
+            self.ended = True
         return kind not in _KEEP_ALIVE
 
     def streamed(self) -> Json:
-        return self._response | {"output": self._response.get("output") or self._items}
+        return self._response | self._error | {"output": self._response.get("output") or self._items}
 
     def read(self, body: Json) -> Reply:
         if body.get("error"):
-            raise failure_of(200, {"error": body["error"]})
+            raise failure_in(body, body["error"])
         if not isinstance(body.get("output"), list):
             raise OutageError("a response that is not one of the Responses API", 502)
         items, calls, texts, thoughts = [], [], [], []
@@ -92,10 +92,7 @@ class Responses(Api):
             reasoning="\n".join(filter(None, thoughts)),
             native={"responses": items},
         )
-        usage = body["usage"] if isinstance(body.get("usage"), dict) else None
-        # llama.cpp calls a reply completed when it has cut it off.
-        is_full = self._limit and usage and usage.get("output_tokens") == self._limit
-        return Reply(message, "length" if is_full else _finish(body), clean(body.get("model")), usage)
+        return reply_in(body, message, _finish(body))
 
 
 def _finish(body: Json) -> Finish:

@@ -72,8 +72,7 @@ class Batches:
             show_changes = self._settings.shows_changes(criterion)
             view = tuple((file.name, file.status, file.view(show_changes=show_changes)) for file in files)
             if view not in groups:
-                control = [(name, status, text and render("control")) for name, status, text in view]
-                prefix = Prefix(self._system(), self._work(view), self._work(control))
+                prefix = Prefix(self._system(), self._work(view))
                 groups[view] = _Group(prefix, JudgedText("\n".join(text for _, _, text in view)), [])
             groups[view].criteria.append(criterion)
         return list(groups.values())
@@ -81,7 +80,7 @@ class Batches:
     def _system(self) -> str:
         settings = self._settings
         batched = settings.criteria_per_call > 1
-        return render("reading", settings.judge_notes, guidance=guidance(settings.judge_prompt), batched=batched)
+        return render("reading", guidance=guidance(settings.judge_prompt), batched=batched)
 
     def _work(self, view: Sequence[tuple[str, str, str]]) -> str:
         # Why a file is unreadable is left out: a parser's message may repeat text that the agent chose.

@@ -1,29 +1,28 @@
 """All the judge calls of one rollout: their limits, retries and cost, and whose fault a lasting failure is."""
 
 import asyncio
-import random
 import time
 from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module
 from urllib.parse import urlsplit
 
 from pydantic import JsonValue
 
 from harvey_lab.models.address import Judge
-from harvey_lab.models.blame import BlamedError, settle
-from harvey_lab.models.client import TRIAL
+from harvey_lab.models.blame import BlamedError, FirewallError, SizeError, retried, settle
+from harvey_lab.models.controls import filler
 from harvey_lab.models.failures import AccountError, CallFailedError, OutageError, RejectionError, TruncationError
 from harvey_lab.models.messages import Message, Reply, Request
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.journal import Answer, Journal, content_key
 from harvey_lab.scoring.judge.budget import Budget, shared_budget
 from harvey_lab.scoring.judge.process_state import shared_limit, shared_memo
-from harvey_lab.scoring.judge.state import JudgeState, WarmUp, read_key
+from harvey_lab.scoring.judge.state import JudgeState, WarmUp, read_key, retry_waits
 from harvey_lab.settings import JudgeSettings
-from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError
-from lab_rubric.prompting import guidance
+from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError, TooLongError
+from lab_rubric.prompting import fenced_texts, guidance, refilled
 from lab_rubric.replies import UnusableReplyError
 from lab_rubric.results import Spend
 
@@ -41,29 +40,40 @@ class Prefix:
 
     system: str
     work: str
-    control: str
-    """The same as `work`, with a harmless line in place of all that the model under test wrote.
-
-    Where the two are equal, nothing can be blamed on the work: a lasting refusal is an error.
-    """
 
     @cached_property
     def key(self) -> str:
         return content_key(self.system, self.work)
 
-    def messages(self, tail: str, *, control: bool) -> tuple[Message, Message]:
-        if control and self.control == self.work:
-            return TRIAL
-        shared = self.control if control else self.work
-        return Message("system", self.system), Message("user", shared + tail, shared=len(shared) if tail else 0)
-
 
 @dataclass(frozen=True)
 class Question:
+    """One request to a judge. All that the model under test wrote must stand in `fenced` tags, for the controls."""
+
     prefix: Prefix
     tail: str
     read: Callable[[str], dict[str, JsonValue]]
     """Takes the answer from a reply's text, or raises `UnusableReplyError`."""
+    can_shorten: bool = False
+    """Whether the caller can ask a shorter one. An overflow is then believed with no control."""
+
+    @property
+    def messages(self) -> tuple[Message, Message]:
+        shared = self.prefix.work
+        user = Message("user", shared + self.tail, shared=len(shared) if self.tail else 0)
+        return Message("system", self.prefix.system), user
+
+    @cached_property
+    def work_key(self) -> str:
+        """The same for questions about the same text."""
+        return content_key(self.prefix.key, fenced_texts(self.tail))
+
+    def control(self, *, full: bool) -> "Question":
+        """Put filler in place of the work. The short control has it in place of the task's documents too."""
+        fill = partial(
+            refilled, work=partial(filler, full=full), documents=None if full else partial(filler, full=full)
+        )
+        return replace(self, prefix=Prefix(self.prefix.system, fill(self.prefix.work)), tail=fill(self.tail))
 
 
 class _GarbledError(RejectionError):
@@ -71,7 +81,7 @@ class _GarbledError(RejectionError):
 
 
 def question_key(name: str, judge: Judge, prefix: Prefix, tail: str) -> str:
-    """What a saved answer is filed under. A server that came back on another port is the same judge."""
+    """Make the key under which an answer is saved. A server that came back on another port is the same judge."""
     return content_key(name, urlsplit(judge.base_url).hostname, judge.request_fields(), prefix.key, tail)
 
 
@@ -95,7 +105,7 @@ async def prepare(settings: JudgeSettings) -> None:
 
 @cache
 def _load_libraries() -> None:
-    """These take seconds, which would stall every rollout on the event loop."""
+    """Load what takes seconds, which would stall every rollout on the event loop."""
     import_module("genai_prices.data_snapshot").get_snapshot()
 
 
@@ -103,8 +113,16 @@ def _budget(settings: JudgeSettings) -> Budget | None:
     return None if settings.judge_budget is None else shared_budget(settings.judge_budget, settings.judge_budget_file)
 
 
+def _too_long(state: JudgeState, rejection: RejectionError) -> TooLongError:
+    remedy = "Give it a larger context, or judge with a model that has one (--judge-model)"
+    if rejection.is_other_limit or rejection.is_from_proxy:
+        remedy = "Raise the limit at its proxy, server or account, or use another judge (--judge-model)"
+    said = str(rejection).rstrip(".")
+    return TooLongError(f"The judge {state.name} answers no request of this size ({said}). {remedy}; then run `score`.")
+
+
 class JudgeSession:
-    """Make one only after `prepare`."""
+    """Asks the judges one rollout's questions. Make one only after `prepare`."""
 
     def __init__(self, settings: JudgeSettings, journal: Journal) -> None:
         self._settings = settings
@@ -156,93 +174,101 @@ class JudgeSession:
             return await (answer() if self._journal.fresh else shared_memo().once(key, answer))
 
     async def _settle(self, state: JudgeState, question: Question) -> Answer:
-        """Get an answer, or prove that the work prevents one. The control is the same question about harmless text."""
-        prefix = question.prefix
+        """Get an answer, or find out what prevents one. That is found once for a text, not for each criterion."""
         try:
             return await self._try(state, question, patient=True)
         except RejectionError as failure:
             rejection = failure
-        is_garbled = isinstance(rejection, _GarbledError)
-        no_answer = f"The judge {state.name} gave no answer: {str(rejection).rstrip('.')}."
-        if prefix.control == prefix.work and (is_garbled or rejection.is_overflow):
-            raise JudgeError(no_answer) from rejection
+        if rejection.is_overflow and question.can_shorten:
+            raise _too_long(state, rejection) from rejection
+        async with state.proving[question.work_key]:
+            known = None if rejection.ours else state.findings.get(question.work_key)
+            finding = known or (rejection if state.is_down else None)
+            if finding is None:
+                try:
+                    return await self._prove(state, question, rejection)
+                except (BlamedError, SizeError, FirewallError) as found:
+                    finding = state.findings[question.work_key] = found
+                except AccountError as refusal:
+                    state.refuse(refusal)
+                except CallFailedError as failure:
+                    finding = failure
+        if isinstance(finding, SizeError):
+            raise _too_long(state, finding.rejection) from finding.rejection
+        if not isinstance(finding, BlamedError):
+            raise JudgeError(f"The judge {state.name} gave no answer: {str(finding).rstrip('.')}.") from rejection
+        return Answer(
+            unjudgeable=f"This text keeps the judge {state.name} from answering ({finding}), though it answers about "
+            "other text of the same size."
+        )
 
-        probe = replace(question, read=lambda _: {}) if prefix.control == prefix.work else question
+    async def _prove(self, state: JudgeState, question: Question, rejection: RejectionError) -> Answer:
+        """Raises as `settle` does. Any reply to a control answers a refusal, but only a usable one answers garbling."""
+        is_garbled = isinstance(rejection, _GarbledError)
+        probe = question if is_garbled else replace(question, read=lambda reply: {})
+        short = probe.control(full=False)
 
         async def control() -> None:
             try:
-                await self._try(state, probe, control=True, patient=not is_garbled)
+                await self._try(state, short, control=True, patient=not is_garbled)
             except _GarbledError:
-                raise JudgeError(no_answer) from rejection
+                raise CallFailedError(str(rejection)) from None
 
-        try:
-            if prefix.key not in state.broken_by:
-                return await settle(
-                    rejection,
-                    request=lambda: self._try(state, question),
-                    control=control,
-                    adapt=lambda failure: state.client.adapt(failure, self._request(state, question, control=True)),
-                    waits=[units * self._settings.judge_backoff for units in BLAME_WAITS],
-                    sleep=self._wait,
-                )
-        except BlamedError as blamed:
-            rejection = blamed.rejection
-        except AccountError as refusal:
-            state.refuse(refusal)
-        except RejectionError:
-            raise JudgeError(no_answer) from rejection
-        if prefix.control == prefix.work:
-            raise JudgeError(no_answer) from rejection
-        state.broken_by.add(prefix.key)
-        return Answer(
-            unjudgeable=f"This text keeps the judge {state.name} from answering ({rejection}), though it answers "
-            "about other text."
+        return await settle(
+            rejection,
+            request=lambda: self._try(state, question),
+            control=control,
+            full_control=lambda: self._try(state, probe.control(full=True), control=True, patient=True),
+            adapt=lambda failure: state.client.adapt(failure, state.request(short.messages, short.prefix.key)),
+            waits=[units * self._settings.judge_backoff for units in BLAME_WAITS],
+            sleep=self._wait,
         )
 
     async def _try(
         self, state: JudgeState, question: Question, *, patient: bool = False, control: bool = False
     ) -> Answer:
         """Call until the judge answers or refuses. Only a `patient` try repeats after a garbled reply."""
-        settings = self._settings
         failures: list[CallFailedError] = []
-        while True:
-            tokens = state.tokens
-            try:
-                return self._read(state, question, await self._send(state, question, control), tokens)
-            except TruncationError as truncation:
-                raise JudgeError(f"The judge {state.name} gave no verdict: {truncation}.") from truncation
-            except _GarbledError as garbled:
-                failures.append(garbled)
-            except RejectionError as rejection:
-                if not rejection.reply and state.lower_tokens(tokens):
-                    continue
-                if rejection.status != 500 or (control and rejection.account):
-                    raise
-                failures.append(rejection)  # A server's error is never the work's fault.
-            except OutageError as outage:
-                if outage.status in TIMED_OUT:
-                    # Work that makes the judge ramble must go on being cut off, and not come to look like an outage.
-                    state.lower_tokens(tokens)
-                failures.append(outage)
+        misses: list[_GarbledError] = []
 
-            last = failures[-1]
-            misses = [failure for failure in failures if isinstance(failure, _GarbledError)]
-            is_blamed = question.prefix.key in state.broken_by
-            if misses and (not patient or (is_blamed and len(misses) >= TRIES_ONCE_BLAMED)):
-                raise misses[-1]
-            if state.is_down or len(failures) >= settings.judge_attempts:
-                if not state.is_down and 2 * len(misses) > len(failures):
-                    raise misses[-1]
-                tries = f"{len(failures)} {'try' if len(failures) == 1 else 'tries'}"
-                raise JudgeError(
-                    f"The judge {state.name} gave no answer in {tries}: {str(last).rstrip('.')}."
-                ) from last
-            backoff = settings.judge_backoff * min(2 ** (len(failures) - 1), 40) * random.uniform(0.5, 1)
-            await self._wait(backoff + last.retry_after)
+        def is_refusal(failure: CallFailedError) -> bool:
+            if isinstance(failure, _GarbledError):
+                return not patient or (len(misses) >= TRIES_ONCE_BLAMED and question.work_key in state.findings)
+            # A server's error is never the work's fault.
+            return isinstance(failure, RejectionError) and (failure.status != 500 or bool(control and failure.account))
 
-    @staticmethod
-    def _request(state: JudgeState, question: Question, *, control: bool) -> Request:
-        return state.request(question.prefix.messages(question.tail, control=control), question.prefix.key)
+        def again(failure: CallFailedError) -> bool:
+            failures.append(failure)
+            misses.extend([failure] if isinstance(failure, _GarbledError) else [])
+            return isinstance(failure, OutageError | RejectionError) and not (is_refusal(failure) or state.is_down)
+
+        try:
+            attempt = partial(self._attempt, state, question, control)
+            return await retried(attempt, waits=retry_waits(self._settings), sleep=self._wait, again=again)
+        except TruncationError as truncation:
+            raise TooLongError(f"The judge {state.name} gave no verdict: {truncation}.") from truncation
+        except CallFailedError as last:
+            if is_refusal(last):
+                raise
+            if not state.is_down and 2 * len(misses) > len(failures):
+                raise misses[-1] from None
+            tries = f"{len(failures)} {'try' if len(failures) == 1 else 'tries'}"
+            raise JudgeError(f"The judge {state.name} gave no answer in {tries}: {str(last).rstrip('.')}.") from last
+
+    async def _attempt(self, state: JudgeState, question: Question, control: bool) -> Answer:
+        tokens = state.tokens
+        try:
+            reply = await self._send(state, question, control)
+        except RejectionError as rejection:
+            if not rejection.reply and state.lower_tokens(tokens):
+                return await self._attempt(state, question, control)
+            raise
+        except OutageError as outage:
+            if outage.status in TIMED_OUT:
+                # Work that makes the judge ramble must go on being cut off, and not come to look like an outage.
+                state.lower_tokens(tokens)
+            raise
+        return self._read(state, question, reply, tokens)
 
     async def _send(self, state: JudgeState, question: Question, control: bool) -> Reply:
         warm_up = state.warm_ups.setdefault(question.prefix.key, WarmUp(len(question.prefix.work)))
@@ -250,7 +276,7 @@ class JudgeSession:
             self._check_not_stopped()
             if self._budget:
                 self._budget.check()
-            sent_at, request = time.monotonic(), self._request(state, question, control=control)
+            sent_at, request = time.monotonic(), state.request(question.messages, question.prefix.key)
             try:
                 reply = await state.client.complete(request, timeout=self._settings.judge_timeout)
             except CallFailedError as failure:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import NoReturn
@@ -12,7 +13,8 @@ from harvey_lab.models.failures import AccountError, remedy
 from harvey_lab.models.messages import Message, Request
 from harvey_lab.records.journal import content_key
 from harvey_lab.scoring.judge.process_state import per_process
-from lab_rubric.errors import InputError, JudgeRefusedError
+from harvey_lab.settings import JudgeSettings
+from lab_rubric.errors import InputError, JudgeRefusedError, LabError
 
 REFUSAL_SECONDS = 60
 """How long a refusal stops calls, so that a long-lived server recovers once the account is topped up."""
@@ -23,6 +25,10 @@ def read_key(judge: Judge) -> str:
         return judge.endpoint().key
     except InputError as error:
         raise JudgeRefusedError(str(error)) from None
+
+
+def retry_waits(settings: JudgeSettings) -> list[float]:
+    return [settings.judge_backoff * min(2**tries, 40) for tries in range(settings.judge_attempts - 1)]
 
 
 class _Account:
@@ -65,8 +71,9 @@ class JudgeState:
         self.answers = 0
         self.is_down = False
         """A question ran out of tries while nothing else was answered, so the others get one try each."""
-        self.broken_by: set[str] = set()
-        """The prefixes shown to keep this judge from answering."""
+        self.findings: dict[str, LabError] = {}
+        """Why it gives no answer about a text, by that text's key."""
+        self.proving: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.warm_ups: dict[str, WarmUp] = {}
         self.tokens = judge.max_tokens
         self._most_tokens = max(32_768, 4 * judge.max_tokens)

@@ -3,16 +3,19 @@
 import asyncio
 from functools import partial
 
-from harvey_lab.models.client import TRIAL, try_out
+from harvey_lab.models.client import try_out
 from harvey_lab.models.failures import AccountError, CallFailedError
-from harvey_lab.models.messages import Reply
+from harvey_lab.models.messages import Message, Reply
 from harvey_lab.records.journal import Answer
 from harvey_lab.scoring.judge.process_state import shared_memo
-from harvey_lab.scoring.judge.state import JudgeState
+from harvey_lab.scoring.judge.state import JudgeState, retry_waits
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import JudgeError, JudgeRefusedError
+from lab_rubric.prompting import guidance, render
 
 _MOST_TRIES = 8
+_NOTE = "This call only checks the connection."
+_CRITERION = "PASS if the note says what the call is for."
 
 
 async def try_judges(settings: JudgeSettings) -> None:
@@ -30,10 +33,15 @@ async def try_judges(settings: JudgeSettings) -> None:
 
 
 async def try_judge(state: JudgeState, settings: JudgeSettings) -> Reply:
+    """Ask one criterion in the real prompt, since a provider may refuse the prompt itself."""
     state.check_not_refused()
-    waits = [settings.judge_backoff * 2**tries for tries in range(min(settings.judge_attempts, _MOST_TRIES) - 1)]
+    system = render("reading", guidance=guidance(settings.judge_prompt), batched=settings.criteria_per_call > 1)
+    work = render("work", title="Write a note", instructions="", files=[{"name": "note.md", "text": _NOTE}])
+    user = work + render("question", criteria=[{"id": "C-1", "title": "Purpose", "match_criteria": _CRITERION}])
+    request = state.request([Message("system", system), Message("user", user)])
+    waits = retry_waits(settings)[: _MOST_TRIES - 1]
     try:
-        return await try_out(state.client, state.request(TRIAL), timeout=settings.judge_timeout, waits=waits)
+        return await try_out(state.client, request, timeout=settings.judge_timeout, waits=waits)
     except AccountError as refusal:
         state.refuse(refusal)
     except CallFailedError as failure:

@@ -1,0 +1,93 @@
+"""Builds controls: requests like a refused one, with harmless filler in place of what the model wrote and read."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from harvey_lab.models.messages import Json, Message, Request, ToolCall, encode
+
+_SHORT = "This page has no content yet."
+_PROSE, _PROSE_CHARS = "This page has no content yet. It is here only to take up room. ", 3.9
+_FIGURES = "1,2,3,4,"
+_TOKEN = re.compile(r"[A-Za-z]{1,7}|\S")
+_BLANK_PICTURE = (
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQAAAACCEkxzAAAAEklEQVR42mP4DwUMo4xRBukMAOPT/hAC2mzjAAAAAElFTkSuQmCC"
+)
+_READABLE = {"content", "text", "thinking", "reasoning", "reasoning_content", "summary", "refusal"}
+"""The fields of a reply, in any API, that hold the model's words."""
+
+
+def rough_tokens(text: str) -> int:
+    """Estimate tokens on the high side: one for each short word, digit, mark or character of another script."""
+    return _TOKEN.subn("", text)[1]
+
+
+def filler(text: str, *, full: bool) -> str:
+    """Make a harmless line to stand for `text`, or with `full` as many bytes and about as many tokens as it has."""
+    if not (full and text.strip()):
+        return _SHORT if text.strip() else text
+    size = len(encode(text)) - 2
+    # Figures take a token for each character. Without them, a dense text could overflow where its filler fits.
+    figures = max(0, int((rough_tokens(text) * _PROSE_CHARS - size) / (_PROSE_CHARS - 1)))
+    return _repeated(_PROSE, size - figures) + _repeated(_FIGURES, figures)
+
+
+def _repeated(unit: str, size: int) -> str:
+    return (unit * (size // len(unit) + 1))[:size]
+
+
+@dataclass(frozen=True)
+class Controls:
+    """The controls of one refused conversation."""
+
+    request: Request
+    assignment: str
+    """Text in the user's message that the provider has already taken, and that therefore stays."""
+
+    def matched(self, *, full: bool) -> Request:
+        """Keep the roles, calls and sealed parts."""
+        return replace(self.request, messages=[self._message(each, full) for each in self.request.messages])
+
+    def flat(self, *, full: bool) -> Request:
+        """Keep only the opening and the size."""
+        system = [each for each in self.request.messages if each.role == "system"]
+        rest = "".join("".join((each.reasoning, *each.visible)) for each in self.request.messages[len(system) :])
+        text = f"{self.assignment}\n\n{filler(rest.replace(self.assignment, '', 1), full=full)}".strip()
+        return replace(self.request, messages=[*system, Message("user", text)])
+
+    def _message(self, message: Message, full: bool) -> Message:
+        if message.role == "system":
+            return message
+        kept = self.assignment if message.role == "user" and self.assignment in message.text else ""
+        return Message(
+            message.role,
+            kept + filler(message.text.replace(kept, "", 1), full=full),
+            images=(_BLANK_PICTURE,) * len(message.images),
+            tool_calls=tuple(self._call(call, full) for call in message.tool_calls),
+            answers=message.answers,
+            native={api: self._native(form, full) for api, form in message.native.items()},
+        )
+
+    def _call(self, call: ToolCall, full: bool) -> ToolCall:
+        """Make a well-formed call of the same tool, or of the first if the model made the name up."""
+        tools = [tool["function"] for tool in self.request.tools] or [{"name": "bash"}]
+        tool = next((each for each in tools if each["name"] == call.name), tools[0])
+        first, *others = tool.get("parameters", {}).get("required") or ["text"]
+        arguments = {first: filler(call.arguments, full=full)} | dict.fromkeys(others, _SHORT)
+        return ToolCall(call.id, tool["name"], json.dumps(arguments))
+
+    def _native(self, value: Any, full: bool, field: str = "") -> Any:
+        if isinstance(value, str):
+            return filler(value, full=full) if field in _READABLE else value
+        if isinstance(value, list):
+            return [self._native(each, full, field) for each in value]
+        if not isinstance(value, dict):
+            return value
+        form: Json = {name: self._native(each, full, name) for name, each in value.items()}
+        if "name" in value and (given := next((name for name in ("arguments", "input") if name in value), None)):
+            is_text = given == "arguments"
+            call = self._call(ToolCall("", value["name"], value[given] if is_text else json.dumps(value[given])), full)
+            form |= {"name": call.name, given: call.arguments if is_text else call.parsed}
+        return form
