@@ -19,7 +19,6 @@ from harvey_lab.cli import (
     tasks,
 )
 from harvey_lab.cli.messages import warn
-from harvey_lab.cli.split import split
 from harvey_lab.errors import InputError, LabError
 
 app = typer.Typer(
@@ -30,7 +29,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(eval_run.app, name="eval")
-tasks.app.command()(split)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(image.app, name="image")
 app.add_typer(cache.app, name="cache")

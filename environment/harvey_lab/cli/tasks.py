@@ -1,20 +1,23 @@
-"""`harvey-lab tasks list|check|export`. `split` is in its own module."""
+"""`harvey-lab tasks list|check|import|split|export`"""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from harvey_lab.cli import options
+from harvey_lab.cli.messages import warn
 from harvey_lab.cli.task_flags import SourceArgument, TaskFlags
 from harvey_lab.errors import InputError
 
 if TYPE_CHECKING:
+    from harvey_lab.settings import Settings
     from harvey_lab.tasks.model import LabTask
     from harvey_lab.tasks.sources import Source
 
-app = typer.Typer(help="List, check, split and export tasks.", no_args_is_help=True)
+app = typer.Typer(help="List, check, import, split and export tasks.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -50,8 +53,6 @@ def check(
     env_args: options.EnvArgs = None,
 ) -> None:
     """List every fault in the tasks, with its file and field. Needs no key. Exit status 1 if there is any."""
-    from harvey_lab.reports.wording import counted, listed
-    from harvey_lab.runs.task_check import check_tasks
     from harvey_lab.tasks.faults import TaskFaultError
     from harvey_lab.tasks.selection import select_ids
 
@@ -63,16 +64,65 @@ def check(
         for fault in error.faults:
             _say(str(fault))
         raise typer.Exit(1) from None
-    task_ids = select_ids(opened, selection)
-    findings = check_tasks(opened, task_ids, settings)
-    for warning, ids in findings.warnings.items():
-        _say(f"Warning: {listed(ids, 1)}: {warning}")
-    for fault in findings.faults:
-        _say(str(fault))
-    count = len(findings.faults) + (_play(opened, findings.sound, settings.sandbox) if oracle else 0)
-    _say(f"Checked {counted(len(task_ids), 'task')}: {counted(count, 'fault') if count else 'no faults'}.")
-    if count:
+    if _check(opened, select_ids(opened, selection), settings, oracle=oracle):
         raise typer.Exit(1)
+
+
+@app.command("import")
+def import_tasks(
+    matters: Annotated[Path, typer.Argument(help="Holds a folder for each matter: instructions, rubric, documents.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Gets one task for each matter.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace tasks in DIR that differ.")] = False,
+    sandbox: options.Sandbox = None,
+) -> None:
+    """Turn matters into tasks, and check them. Exit status 1 if a matter is left out or a task has a fault."""
+    from harvey_lab.tasks.matters import import_matters
+    from harvey_lab.tasks.sources import open_source
+
+    settings = options.build_settings({}, options.JudgeFlags(), sandbox=sandbox)
+    outcomes = []
+    for matter in import_matters(matters, output, overwrite=overwrite):
+        outcomes.append(matter.outcome)
+        _say(f"{matter.name}: {matter.outcome or 'not imported'}")
+        for fault in matter.faults:
+            _say(f"  {'Note: ' if fault.severity == 'note' else ''}{fault}")
+    if not any(outcomes):
+        raise typer.Exit(1)
+    opened = open_source(str(output.expanduser().absolute()))
+    faults = _check(opened, list(opened.areas), settings)
+    if left_out := outcomes.count(None):
+        _say(f"{left_out} of {len(outcomes)} matters were not imported. Correct them, and run this again.")
+    if faults or left_out:
+        raise typer.Exit(1)
+
+
+@app.command()
+@options.with_flag_groups
+def split(
+    task_flags: TaskFlags,
+    held_out: Annotated[float, typer.Option(metavar="FRACTION", help="The share to hold out, such as 0.2.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Gets train.txt and held-out.txt.")],
+    source: SourceArgument = None,
+) -> None:
+    """Divide tasks into two files for --include, by area, keeping related tasks on one side. --seed picks another."""
+    from rich.console import Console
+
+    from harvey_lab.reports.terminal import print_table
+    from harvey_lab.reports.wording import printable
+    from harvey_lab.tasks.held_out import divide, save_division
+    from harvey_lab.tasks.selection import select_ids
+
+    selection = task_flags.selection()
+    opened = task_flags.open_source(source)
+    chosen = set(select_ids(opened, selection))
+    division = divide(opened, [task_id for task_id in opened.areas if task_id in chosen], held_out, selection.seed)
+    save_division(division, output)
+    train, held = (Counter(opened.areas[task_id] for task_id in ids) for ids in (division.train, division.held_out))
+    rows = [(area, f"{train[area]:,}", f"{held[area]:,}") for area in sorted(train + held)]
+    print_table(Console(), ("Area", "Train", "Held out"), rows, text=1)
+    print(f"\n{train.total():,} in {output / 'train.txt'} and {held.total():,} in {output / 'held-out.txt'}.")
+    for note in division.notes:
+        warn(printable(f"Warning: {note}"))
 
 
 @app.command()
@@ -116,6 +166,21 @@ def export(
         export_tasks(opened, chosen, output, settings)
         advice = "`harvey-lab score` scores what each output/ then holds."
     _say(f"Exported {counted(len(chosen), 'task')} to {output}. {advice}")
+
+
+def _check(source: "Source", task_ids: list[str], settings: "Settings", *, oracle: bool = False) -> int:
+    """Print the tasks' warnings and faults, and count the faults."""
+    from harvey_lab.reports.wording import counted, listed
+    from harvey_lab.runs.task_check import check_tasks
+
+    findings = check_tasks(source, task_ids, settings)
+    for warning, ids in findings.warnings.items():
+        _say(f"Warning: {listed(ids, 1)}: {warning}")
+    for fault in findings.faults:
+        _say(str(fault))
+    count = len(findings.faults) + (_play(source, findings.sound, settings.sandbox) if oracle else 0)
+    _say(f"Checked {counted(len(task_ids), 'task')}: {counted(count, 'fault') if count else 'no faults'}.")
+    return count
 
 
 def _description(task: "LabTask") -> dict[str, object]:

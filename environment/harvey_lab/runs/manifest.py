@@ -70,7 +70,7 @@ def describe_run(
 
 def judging_fields(settings: Settings, source: str, split: str | None) -> dict[str, Any]:
     """The manifest's fields that follow from the settings alone."""
-    standard_tasks = (source, split) == ("hub", "eval")
+    standard_tasks = (source.partition("@")[0], split) == ("hub", "eval")
     return {
         "settings": stored_settings(settings),
         "departures": (*(() if standard_tasks else ("the tasks are not the Hub's eval split",)), *departures(settings)),

@@ -9,8 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
 from harvey_lab.tasks.faults import Fault, TaskFaultError, refuse
 from harvey_lab.tasks.model import Documents
 from lab_rubric.text import decode
@@ -25,7 +23,6 @@ _MAX_NAME_BYTES = 255
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
-_PLAIN_FIELD = re.compile(r"^(\w+):[ \t]*(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 MAIN_FILES = ("SKILL.md", "AGENT.md", "prompt.md")
 """The file that stands for a folder."""
 
@@ -118,19 +115,21 @@ class Markdown:
 def read_markdown(path: Path) -> Markdown:
     text = read_text(path)
     match = _FRONT_MATTER.match(text)
-    fields = _fields(match[1]) if match else {}
+    fields = _fields(path, match[1]) if match else {}
     own_name = path.absolute().parent.name if path.name in MAIN_FILES else path.stem
     body = text[match.end() :] if match else text
     return Markdown(fields.get("name") or own_name, fields.get("description", ""), body.strip())
 
 
-def _fields(block: str) -> dict[str, str]:
+def _fields(path: Path, front_matter: str) -> dict[str, str]:
+    import yaml
+
     try:
         # BaseLoader builds only strings, lists and dicts, so an agent named "no" stays a name.
-        fields = yaml.load(block, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError):
-        # Agent tools accept `description: Use for: leases`, which is not YAML, so such files are common.
-        fields = dict(_PLAIN_FIELD.findall(block))
+        fields = yaml.load(front_matter, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = getattr(error, "problem", error)
+        raise refuse(path, "front matter", f'is not YAML ({cause}); put any value with a colon in "quotes"') from None
     items = fields.items() if isinstance(fields, dict) else ()
     return {key: " ".join(value.split()) for key, value in items if isinstance(value, str)}
 

@@ -34,6 +34,8 @@ from harvey_lab.tasks.model import Documents, LabTask, StoredTask
 
 # A file can change twice within one tick of the file system's clock, so a very new one is never trusted by its times.
 _SETTLED_NS = 50_000_000
+# The mount is what keeps an agent from writing. `cp` keeps a file's mode, and the agent must be able to edit its copy.
+_FILE_MODE = 0o644
 _ON_WEIGHTS = re.compile(r"^criteria\[\d+\]\.(?:(?:weight|issue):|.*did you mean '(?:weight|issue)')")
 
 
@@ -90,7 +92,7 @@ def store_task(task: LabTask, documents: Documents) -> StoredTask:
 
 
 def without_weights(stored: StoredTask) -> StoredTask:
-    """The task as 0.1.0 read it, which ignored a criterion's `weight` and `issue`. Its runs go on with that one."""
+    """Store the task as it was read before `weight` and `issue` counted, for a run that began then."""
     task = stored.task
     criteria = tuple(each.model_copy(update={"weight": 1.0, "issue": None}) for each in task.criteria)
     notes = tuple(note for note in task.notes if not _ON_WEIGHTS.search(note))
@@ -139,9 +141,10 @@ def _intact(root: Path, digest: str) -> Documents | None:
 
 
 def _has_files(documents: Documents) -> bool:
-    if is_intact(folder := documents.root):
+    folder, first = documents.root, next(iter(documents.files), ".")
+    if is_intact(folder) and (folder / first).stat().st_mode & stat.S_IWUSR:
         return True
-    # The seal may be all that is missing, and the source may be gone.
+    # The seal or a mode may be all that is wrong, and the source may be gone.
     files = [file for file in regular_files(folder) if not is_litter(file.name)]
     if (
         not folder.is_dir()
@@ -151,6 +154,8 @@ def _has_files(documents: Documents) -> bool:
     if any(not path.stat().st_mode & stat.S_IROTH for path in [folder, *folder.rglob("*")]):
         return False
     with suppress(OSError):
+        for name in reversed(list(documents.files)):
+            (folder / name).chmod(_FILE_MODE)
         seal(folder, documents.files)
     return True
 
@@ -190,7 +195,7 @@ def _copy(source: BinaryIO, target: Path) -> str:
         while chunk := source.read(1 << 20):
             digest.update(chunk)
             copy.write(chunk)
-        os.fchmod(copy.fileno(), 0o444)
+        os.fchmod(copy.fileno(), _FILE_MODE)
     return digest.hexdigest()
 
 

@@ -3,9 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,8 @@ from harvey_lab.tasks.files import parse_json, read_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
 _HEADER_WITHIN = 30
-
-_TIME = r"(?:[T ,]+\d{1,2}:\d\d.*)?"
-_YEAR_FIRST = re.compile(rf"(\d{{4}})(?:[-/.] ?(\d\d?)[-/.] ?(\d\d?)\.?|(\d\d)(\d\d)){_TIME}")
-_YEAR_LAST = re.compile(rf"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{{4}}|\d\d){_TIME}")
-_SERIAL = re.compile(r"([3-6]\d{4})(?:[.,]\d+)?")
-_SERIAL_ZERO = date(1899, 12, 30)
+_DELIMITERS = ",;\t|"
+_YEAR_LAST = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?\d\d")
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class Row:
 
 
 def read_rows(path: Path, key_columns: Collection[str], known_columns: Collection[str]) -> list[Row]:
-    """A table's header names one of `key_columns` and the most `known_columns`, so a title may stand above it."""
+    """Read a data set. A table's header names one of `key_columns`, and a title may stand above it."""
     text = read_text(path)
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
     rows = list(_json_rows(path, text) if is_json else _table_rows(path, text, key_columns, known_columns))
@@ -42,7 +38,7 @@ def read_rows(path: Path, key_columns: Collection[str], known_columns: Collectio
 
 
 def column_name(header: str) -> str:
-    """`Reference Answer`, `reference-answer` and `referenceAnswer` are all `reference_answer`."""
+    """Turn `Reference Answer`, `reference-answer` or `referenceAnswer` into `reference_answer`."""
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)).strip("_").casefold()
 
 
@@ -93,95 +89,83 @@ def named_row(place: str, pairs: list[tuple[str, Any]]) -> Row:
 
 
 def _table_rows(path: Path, text: str, key_columns: Collection[str], known_columns: Collection[str]) -> Iterator[Row]:
-    # A cell may hold a whole contract.
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    delimiter, start = _find_header(path, text, key_columns, known_columns)
-    header: list[str] = []
-    number = 0
-    try:
-        for number, cells in enumerate(_reader(text, delimiter), 1):
-            place = f"{path}, row {number}"
-            if number == start:
-                header = cells
-            if number <= start or cells == header or not any(re.search(r"\w", cell) for cell in cells):
-                continue
-            if any(cell.strip() for cell in cells[len(header) :]):
-                problem = (
-                    f"has {len(cells)} cells under {len(header)} headings; quote any cell that holds {delimiter!r}"
-                )
-                yield Row(place, faults=(Fault(place, "", problem),))
-            else:
-                yield named_row(place, list(zip(header, cells, strict=False)))
-    except csv.Error as error:
-        problem = f'has a stray or unclosed quotation mark ({error}); put the cell in "quotes" and double those inside'
-        raise refuse(f"{path}, row {number + 1}", "", problem) from error
-
-
-def _find_header(
-    path: Path, text: str, key_columns: Collection[str], known_columns: Collection[str]
-) -> tuple[str, int]:
-    """The delimiter and the header's row number. A title or a cell may read "Question" too."""
-    found = []
-    for delimiter in "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|":
-        try:
-            for number, cells in zip(range(1, _HEADER_WITHIN), _reader(text, delimiter), strict=False):
-                names = [column_name(cell) for cell in cells if cell.strip()]
-                if any(name in key_columns for name in names):
-                    # Of two rows that name as many, a lone cell is a title.
-                    found.append(((len(set(names) & set(known_columns)), len(names) > 1), delimiter, number))
-        except csv.Error:
-            continue
-    if not found:
+    lines = delimited_cells(path, text, known_columns)
+    start = find_header(lines, key_columns, known_columns)
+    if start is None:
         first = text.strip().partition("\n")[0][:120]
         raise refuse(path, "", f"has no header row with a {next(iter(key_columns))!r} column; it begins {first!r}")
-    return max(found, key=lambda option: option[0])[1:]
+    for number, cells in enumerate(lines[start + 1 :], start + 2):
+        if cells != lines[start] and any(re.search(r"\w", cell) for cell in cells):
+            yield table_row(f"{path}, row {number}", lines[start], cells)
 
 
-def _reader(text: str, delimiter: str) -> Iterator[list[str]]:
+def table_row(place: str, header: Sequence[str], cells: Sequence[str]) -> Row:
+    if any(cell.strip() for cell in cells[len(header) :]):
+        problem = f'has {len(cells)} cells under {len(header)} headings; put "quotes" round any that holds a delimiter'
+        return Row(place, faults=(Fault(place, "", problem),))
+    return named_row(place, list(zip(header, cells, strict=False)))
+
+
+def find_header(
+    lines: Sequence[Sequence[str]], key_columns: Collection[str], known_columns: Collection[str]
+) -> int | None:
+    """Find the line that names a key column and the most known ones. A title or a cell may read "Question" too."""
+    ranks = {}
+    for index, cells in enumerate(lines[:_HEADER_WITHIN]):
+        names = [column_name(cell) for cell in cells if cell.strip()]
+        if any(name in key_columns for name in names):
+            # Of two lines that name as many, a lone cell is a title.
+            ranks[index] = (len(set(names) & set(known_columns)), len(names) > 1)
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def delimited_cells(path: Path, text: str, known_columns: Collection[str]) -> list[list[str]]:
+    """Split a CSV or TSV file into lines of cells."""
+    from clevercsv import Detector
+
+    def headings(line: str) -> int:
+        return sum(column_name(part) in known_columns for part in re.split(f"[{_DELIMITERS}]", line))
+
+    # Only the header is shown to the detector: the punctuation of a column of prose would outvote it.
+    header = max(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN], key=headings)
+    dialect = Detector().detect(header, delimiters=list(_DELIMITERS)) if header else None
+    delimiter = (dialect and dialect.delimiter) or ("\t" if path.suffix.lower() == ".tsv" else ",")
+    # A cell may hold a whole contract.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines: list[list[str]] = []
     # Strict, or one unclosed quotation mark would silently swallow every later row.
-    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
+    try:
+        for cells in reader:
+            lines.append(cells)
+    except csv.Error as error:
+        problem = f'has a stray or unclosed quotation mark ({error}); put the cell in "quotes" and double those inside'
+        raise refuse(f"{path}, row {len(lines) + 1}", "", problem) from error
+    return lines
 
 
 def is_day_first(column: Iterable[object]) -> bool | None:
-    """What the column's own dates prove, as 25/03/2026 does. None if nothing, or if they disagree."""
-    pairs = [(int(match[1]), int(match[2])) for cell in column if (match := _YEAR_LAST.fullmatch(str(cell)))]
+    """Say what a column's own dates prove, as 25/03/2026 does. None if nothing, or if they disagree."""
+    pairs = [(int(match[1]), int(match[2])) for cell in column if (match := _YEAR_LAST.match(str(cell)))]
     proofs = {first > 12 for first, second in pairs if (first > 12) != (second > 12)}
     return proofs.pop() if len(proofs) == 1 else None
 
 
-def parse_date(cell: object, day_first: bool | None) -> date:
-    """Raises `ValueError`, with the value and the fix."""
-    text = str(cell)
-    year_last = _YEAR_LAST.fullmatch(text)
-    if year_last:
-        first, second = int(year_last[1]), int(year_last[2])
-        if first == second or max(first, second) > 12:
-            day_first = first > 12
-        elif day_first is None:
-            raise ValueError(f"{text!r} could be day-first or month-first; write it as YYYY-MM-DD")
+def parse_date(text: str, day_first: bool | None) -> date:
+    """Read a date without guessing any part of it. The `ValueError` gives the value and the fix."""
+    from dateutil.parser import parse
+
+    orders = [False] if not _YEAR_LAST.match(text) else [False, True] if day_first is None else [day_first]
     try:
-        if year_last:
-            layout = ("%d %m " if day_first else "%m %d ") + ("%Y" if len(year_last[3]) == 4 else "%y")
-            return datetime.strptime(" ".join(year_last.groups()), layout).date()
-        return _unambiguous(text)
+        # The parser fills what is missing from a default, so two defaults show whether anything was.
+        readings = [
+            {parse(text, default=datetime(2000 + n, n, n), dayfirst=order, ignoretz=True).date() for n in (1, 2)}
+            for order in orders
+        ]
     except (ValueError, OverflowError):
-        raise ValueError(f"{text!r} is not a whole date; write it as YYYY-MM-DD") from None
-
-
-def _unambiguous(text: str) -> date:
-    if match := _YEAR_FIRST.fullmatch(text):
-        return date(*(int(part) for part in match.groups() if part))
-    if match := _SERIAL.fullmatch(text):
-        return _SERIAL_ZERO + timedelta(days=int(match[1]))
-    # Seconds or, as pandas writes them, milliseconds since 1970.
-    if re.fullmatch(r"1\d{9}(\d{3})?", text):
-        return datetime.fromtimestamp(int(text[:10]), UTC).date()
-    if not re.search(r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", text):
-        raise ValueError(text)
-    from dateutil import parser
-
-    # The parser fills what is missing from a default, so two defaults show whether anything was.
-    one, other = (parser.parse(text, default=datetime(2000 + n, n, n), ignoretz=True).date() for n in (1, 2))
-    if one != other:
-        raise ValueError(text)
-    return one
+        readings = [set()]
+    if len(readings[0]) != 1 or (text.isdigit() and len(text) != 8):
+        raise ValueError(f"{text!r} is not a whole date; write it as YYYY-MM-DD")
+    if readings[0] != readings[-1]:
+        raise ValueError(f"{text!r} could be day-first or month-first; write it as YYYY-MM-DD")
+    return readings[0].pop()

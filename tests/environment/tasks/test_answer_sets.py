@@ -21,7 +21,7 @@ SPREADSHEET = (
 ).replace("\n", "\r\n")
 AGENTS = {
     "agents/redline.md": "---\ndescription: >\n  Edits\n  contracts.\n---\nBody",
-    "agents/research/SKILL.md": "---\nname: case-research\ndescription: Use for: cases\n---\n",
+    "agents/research/SKILL.md": "---\nname: case-research\ndescription: 'Use for: cases'\n---\n",
     "agents/README.md": "Not an agent.",
 }
 
@@ -58,7 +58,6 @@ def test_a_data_set_loads_the_same_however_it_was_saved(tmp_path, name, content)
         "25/03/2026 0:00",
         "25-Mar-26",
         "March 25th, 2026",
-        46106,
     ],
 )
 def test_any_unambiguous_spelling_of_a_date_is_read(tmp_path, spelling):
@@ -74,7 +73,7 @@ def test_an_ambiguous_date_is_settled_only_by_its_own_column(tmp_path):
     assert load(dated("04/03/2026", "03/25/2026"))[0].reviewed_on == date(2026, 4, 3)
     for others in (["2026-01-01"], ["25/03/2026", "03/25/2026"]):
         assert "line 1: reviewed_on: '04/03/2026' could be day-first" in refusal(dated("04/03/2026", *others))
-    for partial in ("March 2026", "2026", "31/02/2026", "soon"):
+    for partial in ("March 2026", "2026", "31/02/2026", "soon", 46106, 1774396800000):
         assert "is not a whole date" in refusal(dated(partial))
 
 
@@ -100,7 +99,7 @@ def test_a_row_goes_stale_after_a_year_and_keeps_its_digest(tmp_path, monkeypatc
         (b"prompt,Prompt\nQ,R", "row 2: prompt: is given twice"),
         (b"id,text\n1,Q", "has no header row with a 'prompt' column"),
         (b"prompt\n", "has no rows"),
-        ("prompt\nCafé §\n".encode() + b"\xff", "not UTF-8 in line 3"),
+        (b"prompt\nQ\0", "has a NUL character in line 2"),
     ],
 )
 def test_a_bad_table_gets_a_message_with_the_row_and_the_cause(tmp_path, content, message):
@@ -150,6 +149,12 @@ def test_descriptions_and_packs_are_read_afresh_and_count_in_the_digest(tmp_path
         write_files(tmp_path, edit)
         digests.add(store_first(path).digest)
     assert len(digests) == 3
+
+
+def test_front_matter_that_is_not_yaml_is_named(tmp_path):
+    write_files(tmp_path, {"agents/a.md": "---\ndescription: Use for: cases\n---\n"})
+    message = refusal(write_rows(tmp_path / "a.jsonl", {"prompt": "Q", "expected_agent": "a"}))
+    assert "a.md: front matter: is not YAML" in message and "quotes" in message
 
 
 def test_agents_may_live_anywhere_in_the_data_sets_repository(tmp_path):

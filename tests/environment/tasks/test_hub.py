@@ -3,15 +3,12 @@ import os
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import datasets
 import pytest
 
-from harvey_lab.errors import InputError
 from harvey_lab.tasks.sources import open_source
-from harvey_lab.tasks.sources.hub import load_remote
-from support.hub import serve_hub
+from support.hub import COMMIT, serve_hub
 from support.task_files import criterion, load, refusal, store_first, write_files
 
 ROW = {
@@ -26,10 +23,8 @@ ROW = {
     "documents": {"deal/lease.docx": "Café § 5", "~$lease.docx": "lock"},
 }
 
-# `datasets` would also ask a viewer host for metadata and count the download elsewhere: both are turned off.
 OPEN = """
-import sys, datasets
-datasets.config.USE_PARQUET_EXPORT = False
+import sys
 def only_loopback(event, arguments):
     assert event != "socket.getaddrinfo" or arguments[0] == "127.0.0.1", arguments
 sys.addaudithook(only_loopback)
@@ -38,7 +33,7 @@ from harvey_lab.tasks.sources import open_source
 for spec in sys.argv[1:]:
     try:
         source = open_source(spec, "eval")
-        print(len(source.areas), source.store(next(iter(source.areas))).digest, source.task_set)
+        print(len(source.areas), source.store(next(iter(source.areas))).digest, source.task_set, source.spec)
     except InputError as error:
         print(error)
 """
@@ -119,20 +114,18 @@ def test_a_git_lfs_pointer_in_place_of_the_data_says_so(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_hub_is_downloaded_once_and_then_works_without_it(tmp_path):
+def test_the_hub_is_downloaded_once_at_a_recorded_commit_and_then_works_without_it(tmp_path):
     lab = write_split(write_split(tmp_path / "lab", "eval", [{}]), "train", [{"task_id": "tax/train"}])
-    files = [{"split": split, "path": f"data/{split}-*"} for split in ("train", "eval")]
-    card = json.dumps({"configs": [{"config_name": "default", "data_files": files}]})
-    write_files(lab, {"README.md": f"---\n{card}\n---\n"})
     with serve_hub({"irfanjamil/Harvey-LAB": lab}) as endpoint:
         [online] = opened_from(endpoint, tmp_path / "home", "hub")
-    assert online.startswith(f"1 {store_first(lab, 'eval').digest} the eval split of irfanjamil/Harvey-LAB")
+    assert online.startswith(f"1 {store_first(lab, 'eval').digest} the eval split of irfanjamil/Harvey-LAB at aaaaaaa")
+    assert online.endswith(f" hub@{COMMIT}")
 
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        cached, never_fetched = opened_from(endpoint, tmp_path / "home", "hub", "legalbench")
-    assert cached == online
+        *cached, never_fetched = opened_from(endpoint, tmp_path / "home", "hub", f"hub@{COMMIT}", "legalbench")
+    assert cached == [online] * 2
     assert never_fetched.startswith("Cannot load nguha/legalbench") and "refused" in never_fetched
 
 
@@ -140,35 +133,15 @@ def test_the_hub_is_downloaded_once_and_then_works_without_it(tmp_path):
 def test_legalbench_loads_from_its_hub_data_set(tmp_path):
     from harvey_lab.tasks.sources.legalbench import _questions
 
-    configs = []
     for name in _questions():
         tables = {
             f"data/{name}/{split}.tsv": f"index\tanswer\ttext\n0\tYes\tA {split} clause.\n"
             for split in ("train", "test")
         }
         write_files(tmp_path / "hub", tables)
-        files = [{"split": split, "path": path} for split, path in zip(("train", "test"), tables, strict=True)]
-        configs.append({"config_name": name, "data_files": files})
-    write_files(tmp_path / "hub", {"README.md": f"---\n{json.dumps({'configs': configs})}\n---\n"})
     with serve_hub({"nguha/legalbench": tmp_path / "hub"}) as endpoint:
         [line] = opened_from(endpoint, tmp_path / "home", "nguha/legalbench")
     assert line.startswith(f"14 {store_first(tmp_path / 'hub', 'eval').digest} LegalBench contract NLI, test rows")
-
-
-def test_an_outage_leaves_the_process_online_whatever_threads_met_it(monkeypatch, tmp_path):
-    def offline_meanwhile(_):
-        with pytest.raises(InputError, match="Cannot load"):
-            load_remote("nobody/nothing", "eval")
-        return datasets.config.HF_HUB_OFFLINE
-
-    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path)
-    bars = datasets.is_progress_bar_enabled()
-    with socket.socket() as closed, ThreadPoolExecutor(8) as threads:
-        closed.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(datasets.config, "HF_ENDPOINT", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        assert not any(threads.map(offline_meanwhile, range(32)))
-    assert (datasets.config.HF_HUB_OFFLINE, datasets.is_progress_bar_enabled()) == (False, bars)
 
 
 def test_a_damaged_conversion_of_a_local_copy_is_made_again(tmp_path, monkeypatch):

@@ -9,9 +9,11 @@ from contextlib import contextmanager
 
 import pytest
 
+from harvey_lab.cache import seal
 from harvey_lab.errors import InputError
 from harvey_lab.tasks.selection import Selection, select
 from harvey_lab.tasks.sources import open_source, resolve
+from harvey_lab.tasks.store import find_task
 from support.task_files import criterion, store_first, write_files, write_task
 
 STORE = (
@@ -34,7 +36,7 @@ def touched():
     is_on = False
 
 
-def test_the_mountable_folder_holds_read_only_copies_and_nothing_else(tmp_path, store):
+def test_the_mountable_folder_holds_readable_copies_and_nothing_else(tmp_path, store):
     folder = write_task(tmp_path / "t", {"a/lease.txt": "rent"})
     mask = os.umask(0o077)
     try:
@@ -42,7 +44,7 @@ def test_the_mountable_folder_holds_read_only_copies_and_nothing_else(tmp_path, 
     finally:
         os.umask(mask)
     modes = {path.name: path.stat().st_mode & 0o777 for path in documents.root.rglob("*")}
-    assert modes == {"a": 0o755, "lease.txt": 0o444}
+    assert modes == {"a": 0o755, "lease.txt": 0o644}
     assert documents.root.stat().st_mode & 0o777 == 0o755
     assert (store / "tasks").stat().st_mode & 0o777 == 0o700
     assert documents.files == {"a/lease.txt": hashlib.sha256(b"rent").hexdigest()}
@@ -149,3 +151,11 @@ def test_a_store_that_cannot_be_written_says_how_to_move_it(tmp_path):
     (tmp_path / "cache").write_text("a file")
     with pytest.raises(InputError, match="HARVEY_LAB_CACHE"):
         store_first(write_task(tmp_path / "t"))
+
+
+def test_documents_that_an_earlier_release_stored_read_only_are_mended(tmp_path):
+    stored = store_first(write_task(tmp_path / "t", {"old.txt": "Stored long ago."}))
+    (stored.documents.root / "old.txt").chmod(0o444)
+    seal(stored.documents.root)
+    assert find_task(stored.digest) == stored
+    assert (stored.documents.root / "old.txt").stat().st_mode & 0o777 == 0o644

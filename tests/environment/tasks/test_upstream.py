@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from harvey_lab.tasks.sources import open_source, resolve, upstream
+from harvey_lab.tasks.sources import open_source, pinned, resolve, upstream
 from support.command_line import harvey_lab
-from support.task_files import refusal, write_files, write_task
+from support.task_files import criterion, refusal, write_files, write_task
 
 IDS = ["contracts/banking/isda/scenario-01", "contracts/media/nda", "firm-knowledge/tasks/001", "ip/deed", "tax/memo"]
 STORE = "from harvey_lab.tasks.sources import open_source; print(open_source('upstream@v1').store('tax/memo').digest)"
@@ -46,7 +46,7 @@ def lab(tmp_path, monkeypatch):
 
 def fetched(lab):
     """The files whose content has left the repository."""
-    [mirror] = lab.parent.glob("cache/upstream/*/git")
+    [mirror] = lab.parent.glob("cache/upstream/*/clone")
     held = git(mirror, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split()
     rows = (row.split() for row in git(lab, "ls-tree", "-r", "v1").splitlines())
     return [path.removeprefix("tasks/") for _, _, blob, path in rows if blob in held]
@@ -118,7 +118,7 @@ def test_what_cannot_be_fetched_is_named(lab, spec, split, message):
     assert message in refusal(spec, split)
 
 
-@pytest.mark.parametrize("pattern", ["*/tasks/tax/memo/*/a.txt", "*/rubrics/**/*.json", "git/**/*.pack", "**/*"])
+@pytest.mark.parametrize("pattern", ["*/tasks/tax/memo/*/a.txt", "*/rubrics/**/*.json", "clone/**/*.pack", "**/*"])
 def test_a_damaged_copy_is_fetched_again(lab, tmp_path, pattern):
     digest = open_source("upstream").store("tax/memo").digest
     damaged = [path for path in tmp_path.glob(f"cache/upstream/*/{pattern}") if path.is_file()]
@@ -143,8 +143,27 @@ def test_processes_that_race_after_one_was_killed_all_get_the_whole_task(lab, tm
 
 def test_a_lock_that_a_killed_git_left_stops_nothing(lab, tmp_path):
     open_source("upstream")
-    [mirror] = tmp_path.glob("cache/upstream/*/git")
+    [mirror] = tmp_path.glob("cache/upstream/*/clone")
     write_files(mirror, {"refs/heads/main.lock": "", "config.lock": ""})
     write_task(lab / "tasks/tax/later")
     commit(lab)
     assert "tax/later" in open_source("upstream@main").areas
+
+
+def test_a_git_whose_default_is_sha256_fetches_a_sha1_repository(lab, monkeypatch):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    assert list(open_source("upstream").store("tax/memo").documents.files) == ["a.txt"]
+
+
+def test_labs_own_tasks_run_despite_a_slip_that_no_user_can_correct(lab):
+    write_task(lab / "tasks/tax/memo", criteria=[criterion(weight="high")])
+    commit(lab)
+    assert "'high' is not a number" in open_source("upstream@main").store("tax/memo").task.warnings[0]
+
+
+def test_a_run_keeps_its_own_pin_unless_another_is_named():
+    assert [pinned(spec, "upstream@f46ef86") for spec in ("upstream", "upstream@v1", "hub")] == [
+        "upstream@f46ef86",
+        "upstream@v1",
+        "hub",
+    ]

@@ -1,4 +1,4 @@
-"""Open the source that `--tasks` names, and find a task again from its source, id and digest."""
+"""Opens the source that `--tasks` names, and finds a task again from its source, id and digest."""
 
 import os
 from pathlib import Path
@@ -16,19 +16,20 @@ from harvey_lab.tasks.sources.source import Source
 from harvey_lab.tasks.sources.upstream import UpstreamSource
 from harvey_lab.tasks.store import find_task, without_weights
 
-__all__ = ["Source", "open_source", "open_task", "refuse_default_split", "resolve", "resolve_in_run"]
+__all__ = ["Source", "open_source", "open_task", "pinned", "refuse_default_split", "resolve", "resolve_in_run"]
 
 _SAMPLES = Path(__file__).resolve().parents[2] / "samples"
+_ALIASES = {hub.REPOSITORY: "hub", legalbench.REPOSITORY: "legalbench"}
 _CHOICES = "--tasks takes hub, upstream, samples, samples/diligence, samples/answers, legalbench, or a path."
 
 
 def open_source(spec: str, split: str | None = None) -> Source:
-    """`hub`, `upstream[@REF]`, `samples`, `samples/answers`, `samples/<suite>`, `legalbench`, or a path."""
-    if spec in ("hub", hub.REPOSITORY):
-        return hub.open_hub(split)
-    if spec in ("legalbench", legalbench.REPOSITORY):
-        return legalbench.open_hub(split)
+    """Open `hub`, `upstream` or `legalbench`, each with an optional `@REF`, or a bundled sample, or a path."""
     name, at, ref = spec.partition("@")
+    if _ALIASES.get(name, name) == "hub":
+        return hub.open_hub(ref if at else None, split)
+    if _ALIASES.get(name, name) == "legalbench":
+        return legalbench.open_hub(ref if at else None, split)
     is_upstream = name == "upstream" and not os.path.isdir(spec)
     source = None if is_upstream else _open_local(spec, split)
     # Ignoring it would train on the very tasks that the same source gives as `eval`.
@@ -39,8 +40,13 @@ def open_source(spec: str, split: str | None = None) -> Source:
     return source or UpstreamSource(ref if at else None)
 
 
+def pinned(spec: str, saved: str) -> str:
+    """Give what `spec` means to a run whose source is `saved`: the commit that it began with, though the pin moved."""
+    return saved if saved.startswith(f"{_ALIASES.get(spec, spec)}@") and not os.path.lexists(saved) else spec
+
+
 def open_task(task: str, tasks: str | os.PathLike[str] | None, split: str | None) -> StoredTask:
-    """`task` is an id in `tasks`, or else the path of one task's folder."""
+    """Store the task that `task` names: an id in `tasks`, or else the path of one task's folder."""
     if tasks is not None:
         return open_source(os.fspath(tasks), split).store(task)
     if not Path(task, TASK_FILE).is_file():
@@ -50,11 +56,11 @@ def open_task(task: str, tasks: str | os.PathLike[str] | None, split: str | None
 
 
 def refuse_default_split(spec: str, split: str | None) -> None:
-    """For training that named no split, and so was given `split` of the source `spec`."""
+    """Refuse training that named no split, and so was given the evaluation `split` of the source `spec`."""
     if split in ("eval", "test"):
         raise InputError(
-            f"Training on `{spec}` needs an explicit split, or it would learn the tasks kept for evaluation: "
-            "set taskset.split to `train`."
+            f"Training on `{spec.partition('@')[0]}` needs an explicit split, or it would learn the tasks kept for "
+            "evaluation: set taskset.split to `train`."
         )
 
 
@@ -71,7 +77,7 @@ def _open_local(spec: str, split: str | None) -> Source:
 
 
 def resolve(spec: str, split: str | None, task_id: str, digest: str) -> StoredTask:
-    """The task as it was when `digest` was taken: from the store, else from its source. Blocks on a miss."""
+    """Find the task as it was when `digest` was taken: from the store, else from its source. Blocks on a miss."""
     if (stored := find_task(digest)) and stored.task.id == task_id:
         return stored
     stored = open_source(spec, split).store(task_id, despite_slips=True)
@@ -86,7 +92,7 @@ def resolve(spec: str, split: str | None, task_id: str, digest: str) -> StoredTa
 
 
 def resolve_in_run(manifest: Manifest, task_id: str, spec: str | None = None) -> StoredTask:
-    """A run's task. `spec` says where its tasks are, if they have moved."""
+    """Find a run's task. `spec` says where its tasks are, if they have moved."""
     source, split = manifest.elsewhere.get(task_id, (manifest.source, manifest.split))
     return resolve(spec or source, split, task_id, manifest.tasks[task_id])
 

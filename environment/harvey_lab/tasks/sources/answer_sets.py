@@ -299,7 +299,7 @@ def build_answer_task(
     row.text("id")
     if "reviewed_on" in cells:
         try:
-            fields["reviewed_on"] = parse_date(cell_text(cells["reviewed_on"]), day_first)
+            fields["reviewed_on"] = parse_date(str(cell_text(cells["reviewed_on"])), day_first)
         except ValueError as error:
             faults.add("reviewed_on", str(error))
     if pack := row.text("pack") or (jurisdiction if suite == "jurisdiction" else None):

@@ -2,11 +2,10 @@
 
 import hashlib
 import logging
-import math
 import re
 import shutil
+import sys
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
@@ -32,15 +31,13 @@ _COLUMNS = ("task_id", "title", "instructions", "criteria", "documents")
 _CAVEAT = "a third party's text-only split, not LAB's own"
 
 _SHARD = re.compile(r"-\d+(?:-of-\d+.*)?$")
-_PROBE_SECONDS = 8
-_OUTAGES: dict[tuple[str, str], tuple[float, str | None]] = {}
 _quieting = threading.Lock()
 
 
 class HubSource(Source):
     def __init__(self, rows: "Dataset", spec: str, split: str, origin: str) -> None:
         self.spec, self.split, self._origin = spec, split, origin
-        self.task_set = f"the {split} split of {'' if spec == 'hub' else 'a local copy of '}{REPOSITORY} ({_CAVEAT})"
+        self.task_set = f"the {split} split of a local copy of {REPOSITORY} ({_CAVEAT})"
         self.data_set = f"hub-{split}"
         if lacking := [name for name in _COLUMNS if name not in rows.column_names]:
             raise refuse(origin, ", ".join(lacking), f"no such column, so this is not a copy of {REPOSITORY}")
@@ -106,18 +103,23 @@ class HubSource(Source):
         return contents
 
 
-def open_hub(split: str | None) -> HubSource:
+def open_hub(revision: str | None, split: str | None) -> HubSource:
     if split is None:
         raise InputError(
             "The Hub data set needs a split to be named: split='train' to train, or split='eval' to evaluate."
         )
     if split not in SPLITS:
         raise InputError(f"The Hub data set has no split {split!r}. It has: {', '.join(SPLITS)}.")
-    return HubSource(_download(split), "hub", split, f"{REPOSITORY} ({split})")
+    folder = download(REPOSITORY, revision, f"*{split}*.parquet")
+    if not (files := local_splits(folder).get(split)):
+        raise InputError(f"{REPOSITORY} has no data/{split}-*.parquet at {folder.name[:7]}. Name another as hub@REF.")
+    source = HubSource(load_local(files), f"hub@{folder.name}", split, f"{REPOSITORY} ({split})")
+    source.task_set, source.is_published = f"the {split} split of {REPOSITORY} at {folder.name[:7]} ({_CAVEAT})", True
+    return source
 
 
 def open_local_copy(path: Path, splits: Mapping[str, Sequence[Path]], split: str | None) -> HubSource:
-    """A path that is itself one file or one saved split is taken whatever `split` says."""
+    """Open a local copy. A path that is itself one file or one saved split is taken whatever `split` says."""
     if list(splits.values()) == [[path]] or (len(splits) == 1 and (split is None or not splits.keys() & SPLITS)):
         split = next(iter(splits))
     if split is None or split not in splits:
@@ -127,37 +129,27 @@ def open_local_copy(path: Path, splits: Mapping[str, Sequence[Path]], split: str
     return HubSource(load_local(files), str(path), split, str(files[0]) if len(files) == 1 else f"{path} ({split})")
 
 
-@lru_cache(maxsize=2)
-def _download(split: str) -> "Dataset":
-    return load_remote(REPOSITORY, split)
-
-
 def _decoded(value: Any, file: str, field: str) -> Any:
     return parse_json(value, file, field) if isinstance(value, str) else value
 
 
-def load_remote(repository: str, split: str, config: str | None = None) -> "Dataset":
-    """Uses the copy that `datasets` has cached when the Hub does not answer."""
-    import datasets
+@lru_cache(maxsize=4)
+def download(repository: str, revision: str | None, pattern: str) -> Path:
+    """Fetch a data set's matching files into a folder named for its commit. Offline, the last fetched are used."""
+    from huggingface_hub import snapshot_download
 
-    offline = datasets.config.HF_HUB_OFFLINE
-    outage = "HF_HUB_OFFLINE is set" if offline else _outage(repository, datasets.config.HF_ENDPOINT)
     try:
         with _quiet():
-            return (
-                _cached_copy(repository, split, config)
-                if outage
-                else datasets.load_dataset(repository, config, split=split)
-            )
-    except Exception as error:  # `datasets` lets through the errors of several HTTP and file libraries.
+            return Path(snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=pattern))
+    except Exception as error:  # It lets through the errors of its HTTP library.
         raise InputError(
-            f"Cannot load {repository} from the Hugging Face Hub ({outage or _brief(error)}). "
+            f"Cannot load {repository} from the Hugging Face Hub ({_brief(error)}). "
             "Check the network, or pass a local copy as --tasks PATH, or try --tasks samples."
         ) from error
 
 
 def load_local(paths: Sequence[Path]) -> "Dataset":
-    """Parquet files, or one folder that `save_to_disk` wrote."""
+    """Load Parquet files, or one folder that `save_to_disk` wrote."""
     import datasets
 
     try:
@@ -173,7 +165,7 @@ def load_local(paths: Sequence[Path]) -> "Dataset":
 
 
 def local_splits(path: Path) -> dict[str, list[Path]]:
-    """The files of each split in a local copy of a data set. Empty if `path` is not one."""
+    """Find the files of each split in a local copy of a data set. Empty if `path` is not one."""
     if path.is_file():
         files = [path] if path.suffix == ".parquet" else []
     elif (path / "state.json").is_file() and (path / "dataset_info.json").is_file():
@@ -189,18 +181,8 @@ def local_splits(path: Path) -> dict[str, list[Path]]:
     return splits
 
 
-def _cached_copy(repository: str, split: str, config: str | None) -> "Dataset":
-    """What `load_dataset` does offline. Its own switch for that is the whole process's, and a trainer shares it."""
-    from datasets.packaged_modules.cache.cache import Cache
-
-    name = repository.partition("/")[2]
-    return Cache(repo_id=repository, dataset_name=name, config_name=config, version="auto", hash="auto").as_dataset(
-        split
-    )
-
-
 def _converted(paths: Sequence[Path]) -> "Dataset":
-    """Unlike load_dataset("parquet"), this sends no download count to the Hub."""
+    """Convert Parquet files. Unlike load_dataset("parquet"), this sends no download count to the Hub."""
     import datasets
 
     files = list(map(str, paths))
@@ -212,25 +194,10 @@ def _converted(paths: Sequence[Path]) -> "Dataset":
     return datasets.Dataset.from_parquet(files, cache_dir=str(folder))
 
 
-def _outage(repository: str, endpoint: str) -> str | None:
-    """Why the Hub cannot be used, found with one request: `datasets` would retry for half a minute."""
-    from huggingface_hub import HfApi
-
-    # LegalBench takes 28 loads, which must not wait 28 times.
-    asked, outage = _OUTAGES.get((repository, endpoint), (-math.inf, None))
-    if time.monotonic() - asked > 60:
-        try:
-            HfApi(endpoint=endpoint).dataset_info(repository, timeout=_PROBE_SECONDS)
-            outage = None
-        except Exception as error:
-            outage = f"{endpoint}: {_brief(error)}"
-        _OUTAGES[repository, endpoint] = (time.monotonic(), outage)
-    return outage
-
-
 @contextmanager
 def _quiet() -> Iterator[None]:
     import datasets
+    from huggingface_hub import utils
 
     loggers = [logging.getLogger(name) for name in ("datasets", "huggingface_hub")]
     # One thread at a time, or a second would take the first's silence for the state to go back to.
@@ -238,6 +205,9 @@ def _quiet() -> Iterator[None]:
         if datasets.is_progress_bar_enabled():
             undo.callback(datasets.enable_progress_bars)
             datasets.disable_progress_bars()
+        if not utils.are_progress_bars_disabled() and not sys.stderr.isatty():
+            undo.callback(utils.enable_progress_bars)
+            utils.disable_progress_bars()
         for logger in loggers:
             undo.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)

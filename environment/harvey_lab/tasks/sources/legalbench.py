@@ -13,7 +13,7 @@ from harvey_lab.tasks.faults import Fault, Faults, refuse
 from harvey_lab.tasks.files import path_problem, read_text
 from harvey_lab.tasks.model import AnswerTask, Documents, LabTask
 from harvey_lab.tasks.prompts import render
-from harvey_lab.tasks.sources.hub import load_local, load_remote, local_splits
+from harvey_lab.tasks.sources.hub import download, load_local, local_splits
 from harvey_lab.tasks.sources.source import Source
 from harvey_lab.tasks.store import store_contents
 from harvey_lab.tasks.tables import Row, read_rows
@@ -119,13 +119,14 @@ def open_folders(path: Path, folders: Sequence[Path], split: str | None) -> Lega
     return LegalBenchSource(str(path), split, tasks, own_prompts=own_prompts)
 
 
-def open_hub(split: str | None) -> LegalBenchSource:
+def open_hub(revision: str | None, split: str | None) -> LegalBenchSource:
     wanted = _split_name(split)
-    tasks = [
-        _Task(name, _own_prompt(name, _download(name, "train")), _download(name, wanted), wanted)
-        for name in _questions()
-    ]
-    return LegalBenchSource("legalbench", split, tasks, own_prompts=True)
+    folder = download(REPOSITORY, revision, f"*{_PREFIX}*")
+    if not (folders := task_folders(folder)):
+        raise InputError(f"{REPOSITORY} has no {_PREFIX} tasks at {folder.name[:7]}. Name another as legalbench@REF.")
+    source = open_folders(folder, folders, wanted)
+    source.spec, source.split = f"legalbench@{folder.name}", split
+    return source
 
 
 def _split_name(split: str | None) -> str:
@@ -145,11 +146,6 @@ def _read(paths: Sequence[Path]) -> list[Row]:
     if paths[0].suffix == ".tsv":
         return read_rows(paths[0], ("text",), ("index", "answer", "text"))
     return _numbered(str(paths[0]), load_local(paths).to_list())
-
-
-@cache
-def _download(name: str, split: str) -> list[Row]:
-    return _numbered(f"{REPOSITORY} ({name}, {split})", load_remote(REPOSITORY, split, name).to_list())
 
 
 def _numbered(origin: str, records: Sequence[Mapping[str, object]]) -> list[Row]:
