@@ -4,9 +4,10 @@ import sys
 
 
 def plain(text: str) -> str:
+    from harvey_lab.models.passwords import masked
     from harvey_lab.reports.wording import printable
 
-    return "\n".join(map(printable, text.split("\n")))
+    return "\n".join(map(printable, masked(text).split("\n")))
 
 
 def warn(message: str) -> None:

@@ -13,7 +13,8 @@ from typing import Any
 from harvey_lab.errors import InputError
 
 MASK = "***"
-_LOGIN = re.compile(r"(://)([^/?#\s]*)(?=@)")
+_LOGIN = re.compile(r"((?<!ssh)://|://(?=[^/@]*:))([^/?#\s]*)(?=@)")
+"""A name with no password is often a token, but not for SSH."""
 _SECRET_PARAMETER = re.compile(
     r"([?&](?:[\w.-]*(?:key|token|secret|password|signature|credential)|sig|code|auth|pass|pwd)=)([^&#\s\"]+)", re.I
 )

@@ -63,6 +63,15 @@ def test_the_verifier_speaks_the_api_that_was_named(memo_tasks, word_judge, tmp_
     assert judge["api"] == "responses"
 
 
+def test_a_clouds_judge_brings_its_libraries_and_the_names_of_its_variables(memo_tasks, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up-secret")
+    export(memo_tasks, tmp_path / "out", "--judge-provider", "bedrock", "--judge-model", "anthropic.claude-opus-5")
+    task = next((tmp_path / "out").glob("*/"))
+    assert "anthropic[bedrock]" in (task / "tests/grader-requirements.txt").read_text()
+    assert b"${AWS_SECRET_ACCESS_KEY}" in contents(task / "task.toml") and b"made-up-secret" not in contents(task)
+
+
 def test_a_named_image_and_a_network_need_no_compose_file(memo_tasks, tmp_path, monkeypatch):
     monkeypatch.delenv("HARVEY_LAB_BUILD_NETWORK", raising=False)
     export(memo_tasks, tmp_path / "out", "--agent-network", "-a", '{"sandbox_image": "example/lab:1"}')

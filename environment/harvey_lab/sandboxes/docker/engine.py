@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from harvey_lab.errors import SandboxUnavailableError
+from harvey_lab.models.passwords import masked
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ class EngineError(Exception):
     """The engine refused a request, with an HTTP status, or could not be reached, with none."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
+        super().__init__(masked(message))
         self.status = status
 
 
@@ -63,7 +64,7 @@ class Engine:
         except EngineError as error:
             raise SandboxUnavailableError(f"{error}. {_remedy(str(error))}") from error
         if about.get("Os", "linux") != "linux":
-            raise SandboxUnavailableError(f"The Docker engine at {engine.url} must be set to run Linux containers.")
+            raise SandboxUnavailableError(f"The Docker engine at {masked(engine.url)} must run Linux containers.")
         engine.version = about["ApiVersion"]
         return engine
 
@@ -174,7 +175,8 @@ def _configured_engine() -> Engine:
         return Engine(found.get("base_url", "unix:///var/run/docker.sock"), found.get("tls"))
     except Exception as error:  # The SDK raises a bare Exception for a damaged context.
         raise SandboxUnavailableError(
-            f"Docker's settings cannot be used: {error}. Check DOCKER_HOST, DOCKER_CERT_PATH and `docker context ls`."
+            f"Docker's settings cannot be used: {masked(str(error))}. "
+            "Check DOCKER_HOST, DOCKER_CERT_PATH and `docker context ls`."
         ) from error
 
 

@@ -92,7 +92,7 @@ class HarborExport:
 
     def _write_shared(self, folder: Path) -> Path:
         image = {} if self.settings.sandbox_image else self._recipe.context
-        tests = {**image, **_grader_files(), **portable(self.settings)[1]}
+        tests = {**image, **_grader_files(self.settings.paid_judges().values()), **portable(self.settings)[1]}
         for part, files in (("environment", image), ("tests", tests)):
             for name, content in files.items():
                 if name != "Dockerfile":
@@ -156,12 +156,14 @@ def folder_name(task_id: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "-", task_id.replace("/", "__")).strip("_-") or "task"
 
 
-def _grader_files() -> dict[str, bytes]:
+def _grader_files(judges: Iterable[Judge]) -> dict[str, bytes]:
     """Return this installation's own code, and its dependencies at the versions it has, by path in `tests/`."""
     in_image = _names((resources.files("lab_image") / "requirements.txt").read_text().splitlines())
     ours = _names(line for line in metadata.requires("harvey-lab") or () if "extra ==" not in line)
     pins = (f"{name}=={metadata.version(name)}\n" for name in sorted(ours - in_image - _UNUSED_DEPENDENCIES))
-    found = {"grader-requirements.txt": "".join(pins).encode()}
+    extras = tuple(f'extra == "{judge.provider}"' for judge in judges)
+    clouds = (line.partition(";")[0] + "\n" for line in metadata.requires("harvey-lab") or () if line.endswith(extras))
+    found = {"grader-requirements.txt": "".join([*pins, *clouds]).encode()}
     for home in (Path(str(resources.files(package))) for package in _GRADER_PACKAGES):
         for path in home.rglob("*"):
             relative = path.relative_to(home.parent)
