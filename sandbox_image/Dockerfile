@@ -33,8 +33,9 @@ RUN apt-get update \
 COPY lab /opt/lab
 RUN site="$(python3 -c 'import site; print(site.getsitepackages()[0])')" \
     && mv /opt/lab/lab_tools /opt/lab/parse_doc "$site" \
+    && cp "$site/lab_tools/lab.py" "$site" \
     && mkdir /opt/lab/vision && mv "$site/PIL" "$site"/pillow* /opt/lab/vision \
-    && python3 -m compileall -q --invalidation-mode unchecked-hash "$site/lab_tools" "$site/parse_doc" \
-    && printf '#!/usr/bin/python3 -I\nimport sys\nfrom parse_doc.cli import main\nsys.exit(main())\n' \
+    && python3 -m compileall -q --invalidation-mode unchecked-hash "$site/lab.py" "$site/lab_tools" "$site/parse_doc" \
+    && printf '#!/usr/bin/python3 -I\nimport sys\nfrom lab import run_parse_doc\nsys.exit(run_parse_doc())\n' \
         > /usr/local/bin/parse-doc \
     && chmod 755 /usr/local/bin/parse-doc

@@ -12,7 +12,7 @@ from harvey_lab.cache import publish
 from harvey_lab.errors import SandboxLostError
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import CollectRequest, collect_folder
-from harvey_lab.sandboxes.text_cache import source_texts
+from harvey_lab.sandboxes.text_cache import source_texts, texts_folder
 from harvey_lab.settings import SandboxSettings
 from harvey_lab.tasks.sources import resolve
 from support.command_line import harvey_lab
@@ -86,7 +86,7 @@ def test_a_store_with_no_seals_serves_a_task_whose_source_is_gone(cache, tmp_pat
 async def test_a_damaged_text_is_parsed_again(tmp_path, damage):
     launcher, files = launcher_of("local"), {name: f"{text} {damage}" for name, text in FILES.items()}
     documents = make_documents(tmp_path, files)
-    DAMAGE[damage]((await source_texts(launcher, documents, SETTINGS))._folder)
+    DAMAGE[damage](await texts_folder(launcher, documents, SETTINGS) / "files")
     assert dict(await source_texts(launcher, documents, SETTINGS)) == files
 
 

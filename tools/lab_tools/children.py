@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from lab_tools.errors import ChildError, ChildKilledError, TimeUp, ToolError
+from lab_tools.relay import Relay
 from lab_tools.stopwatch import Stopwatch
 from lab_tools.wire import Wire
 
@@ -28,8 +29,8 @@ _DONE, _REFUSED = b"+", b"-"
 class Children:
     """Make it before the server goes undumpable, which locks it out of its own /proc files."""
 
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
+    def __init__(self, wire: Wire, relay: Relay) -> None:
+        self._wire, self._relay = wire, relay
         self._exits, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -51,10 +52,18 @@ class Children:
         self.stopwatch, self._lifetime = Stopwatch(alone=not self._any_left), lifetime
 
     def idle(self) -> None:
-        """Reap orphans until the host sends something."""
-        host = self._wire.incoming
-        while self._any_left and host not in select.select([host, self._exits], [], [])[0]:
+        """Reap orphans, and serve background jobs, until the host sends something."""
+        while True:
+            ready = select.select([self._wire.incoming, self._exits, self._relay.ready], [], [])[0]
+            self._attend(ready)
+            if self._wire.incoming in ready:
+                return
+
+    def _attend(self, ready: list[int]) -> None:
+        if self._exits in ready:
             self._reap()
+        if self._relay.ready in ready:
+            self._relay.serve()
 
     def spawn(self, argv: list[str], environment: dict[str, str], fds: dict[int, int]) -> int:
         """Start a program in a session of its own. `fds` maps its descriptors to ours."""
@@ -75,12 +84,12 @@ class Children:
         """
         self._awaited, self._exit_code = pid, None
         deadline = self.stopwatch.seconds + seconds
-        sources = [self._wire.incoming, self._exits, output]
+        sources = [self._wire.incoming, self._exits, self._relay.ready, output]
         try:
             while self._exit_code is None:
                 self._wire.raise_if_cancelled()
                 self._wire.heartbeat()
-                pause = self.stopwatch.look_if_due()
+                pause = self.stopwatch.look_if_due(waiting=self._relay.waiting > 0)
                 if self._lifetime is not None and self.stopwatch.seconds >= self._lifetime:
                     raise TimeUp
                 if self.stopwatch.seconds >= deadline:
@@ -91,8 +100,7 @@ class Children:
                         sources.remove(output)
                     elif not take(chunk):
                         return None
-                if self._exits in ready:
-                    self._reap()
+                self._attend(ready)
                 if self._wire.incoming in ready:
                     self._wire.pump()
             if output in sources and select.select([output], [], [], 0)[0]:

@@ -1,4 +1,4 @@
-"""The sandbox's half of collection: list, hand over and parse what the agent left. No agent process is alive."""
+"""Lists, hands over and parses what the agent left. For a score, this comes after its processes are killed."""
 
 import json
 import os

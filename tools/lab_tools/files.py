@@ -6,6 +6,7 @@ from io import FileIO
 
 from lab_tools import layout
 from lab_tools.errors import ToolError
+from lab_tools.paths import expanded, locate
 
 _LARGEST_EDIT = 64 << 20
 _MADE_WITH = {".docx": "python-docx", ".xlsx": "openpyxl"}
@@ -20,6 +21,8 @@ class Files:
     def __init__(self, server_streams: set[tuple[int, int]]) -> None:
         self._server_streams = server_streams
         self._proc = os.stat("/proc/self").st_dev
+        self.deliverables: list[str] = []
+        """The names of the files that the agent must hand in."""
 
     def open(self, path: str, flags: int = os.O_RDONLY) -> FileIO:
         """Open a regular file. Through /proc, the server would be opening its own memory and pipes for the agent."""
@@ -42,20 +45,30 @@ class Files:
             raise ToolError(f"{path} is not a regular file.")
 
     def write(self, file_path: str, content: str) -> str:
-        path = _writable(file_path)
+        path = _writable(layout.absolute(expanded(file_path)))
         os.makedirs(os.path.dirname(path), exist_ok=True)
         data = content.encode(errors="replace")
         with self.open(path, os.O_WRONLY | os.O_CREAT) as file:
             _overwrite(file, data)
-        return f"Wrote {len(data):,} bytes to {path}"
+        return f"Wrote {len(data):,} bytes to {path}{self._if_misplaced(path)}"
+
+    def _if_misplaced(self, path: str) -> str:
+        places = [f"{layout.OUTPUT}/{name}" for name in self.deliverables]
+        meant = [place for place in places if os.path.basename(place) == os.path.basename(path)]
+        if not meant or os.path.realpath(path) in meant:
+            return ""
+        return f"\n[This file will not be assessed where it is. To hand it in, put it at {meant[0]}.]"
 
     def edit(self, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> str:
-        path = _writable(file_path)
+        path = _writable(locate(file_path))
         old, new = old_string.encode(errors="replace"), new_string.encode(errors="replace")
         if not old:
             raise ToolError("old_string is empty. To make a file, use `write`.")
         with self.open(path, os.O_RDWR) as file:
             data = file.read(min(os.fstat(file.fileno()).st_size, _LARGEST_EDIT + 1))
+            # Models type a line's end as \n, whatever the file has. It keeps its own.
+            if b"\r\n" in data and (old not in data or data.count(b"\n") == data.count(b"\r\n")):
+                old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
             count = data.count(old)
             if max(len(data), len(data) + count * (len(new) - len(old))) > _LARGEST_EDIT:
                 raise ToolError(f"`edit` handles files of up to {_LARGEST_EDIT >> 20} MB. Use `bash`.")
@@ -69,12 +82,11 @@ class Files:
         return f"Replaced {count} {'occurrence' if count == 1 else 'occurrences'} in {path}"
 
 
-def _writable(file_path: str) -> str:
-    path = layout.absolute(file_path)
+def _writable(path: str) -> str:
     real = os.path.realpath(path)
     for folder in (layout.DOCUMENTS, layout.SKILLS):
         if layout.is_within(real, folder):
-            raise ToolError(f"{folder} is read-only. Deliverables go in {layout.OUTPUT}.")
+            raise ToolError(f"{folder} is read-only. Deliverables go in {layout.OUTPUT}: give a path there.")
     suffix = os.path.splitext(path)[1].lower()
     if suffix in _MADE_WITH:
         raise ToolError(

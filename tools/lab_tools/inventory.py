@@ -11,7 +11,7 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from lab_tools import layout, versions
+from lab_tools import layout, versions, words
 from lab_tools.errors import ToolError
 
 SECONDS = 600
@@ -19,9 +19,11 @@ SECONDS = 600
 PARSER_ONLY = {
     "asn1crypto": "asn1crypto",
     "compressed-rtf": "compressed_rtf",
+    "bracex": "bracex",
     "cssselect": "cssselect",
     "olefile": "olefile",
     "tinycss2": "tinycss2",
+    "wcmatch": "wcmatch.glob",
 }
 """Left out of the inventory, because the agent's prompt names what is in it."""
 PACKAGES = {
@@ -56,6 +58,7 @@ def take_inventory(environment: dict[str, str]) -> bytes:
     import parse_doc
 
     skills = sorted(Path(layout.SKILLS).glob("*/SKILL.md"))
+    readings = hashlib.sha256(Path(words.__file__).read_bytes()).hexdigest()[:16]
     fields = {
         "python": platform.python_version(),
         "programs": _working_programs(environment),
@@ -64,7 +67,7 @@ def take_inventory(environment: dict[str, str]) -> bytes:
         "tools_version": versions.TOOLS,
         "skills_version": versions.SKILLS,
         "parser_version": parse_doc.VERSION,
-        "parser_digest": folder_digest(Path(parse_doc.__file__).parent),
+        "parser_digest": folder_digest(Path(parse_doc.__file__).parent) + readings,
     }
     return json.dumps(fields).encode()
 

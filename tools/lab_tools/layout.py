@@ -10,11 +10,11 @@ TMP = "/tmp"
 IMAGE_SKILLS = "/opt/lab/skills"
 VISION_PACKAGES = "/opt/lab/vision"
 
-# The parsed text of this task's documents: `files/` mirrors their names, and `unreadable.json` gives the rest.
+VARIABLES = {"WORKSPACE_DIR": WORKSPACE, "DOCUMENTS_DIR": DOCUMENTS, "OUTPUT_DIR": OUTPUT}
+
+# The parsed text of this task's documents.
 MOUNTED_TEXTS = "/texts"
 SENT_TEXTS = "/tmp/.texts"
-TEXT_FILES = "files"
-UNREADABLE = "unreadable.json"
 
 
 def is_within(path: str, folder: str) -> bool:

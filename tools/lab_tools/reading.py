@@ -1,4 +1,4 @@
-"""The `read` tool, and the text of a file as both it and `grep` see it."""
+"""Runs the `read` tool, and gives the text of a file as both it and `grep` see it."""
 
 import os
 from io import FileIO
@@ -7,6 +7,8 @@ from lab_tools import layout
 from lab_tools.children import Children
 from lab_tools.errors import ToolError
 from lab_tools.files import Files
+from lab_tools.paths import locate
+from lab_tools.texts import Texts
 
 _IN_SERVER_BYTES = 4 << 20
 _LARGEST_BYTES = 256 << 20
@@ -49,35 +51,36 @@ def contents(file: FileIO) -> bytes:
 
 
 class Reader:
-    def __init__(self, files: Files, children: Children, texts: str, seconds: float, max_chars: int) -> None:
-        self.files, self.texts = files, texts
+    def __init__(self, files: Files, children: Children, texts: Texts, seconds: float, max_chars: int) -> None:
+        self._files, self._texts = files, texts
         self._children, self._seconds, self._max_chars = children, seconds, max_chars
-
-    def cached(self, real_path: str) -> str | None:
-        """Where the parsed text of a source document, or of a folder of them, is kept."""
-        if not layout.is_within(real_path, layout.DOCUMENTS):
-            return None
-        path = f"{self.texts}/{layout.TEXT_FILES}{real_path.removeprefix(layout.DOCUMENTS)}"
-        return path if os.path.exists(path) else None
+        self.source_chars = max_chars
+        """Where the text of a source is cut. The host sets it for each call, by the room in the model's window."""
 
     def read(self, file_path: str, offset: int = 0, limit: int | None = None) -> str:
         path = locate(file_path)
-        cached = self.cached(os.path.realpath(path)) if os.path.isfile(path) else None
+        if os.path.isfile(path) and (cached := self._texts.path_of(os.path.realpath(path))):
+            name = self._texts.name_of(cached)
+            data = self._texts.read(name)
+            text, note = _page(data, offset, limit, self.source_chars, "cat", cached, self._max_chars)
+            start = len(data[: _skip_lines(data, 0, offset)].decode()) if data else 0
+            self._texts.note_given(name, start, start + len(text))
+            return text + note
 
-        with self.files.open(cached or path) as file:
-            if os.fstat(file.fileno()).st_size <= _IN_SERVER_BYTES:
-                data = contents(file)
-                if cached or is_plain(path, data):
-                    return self._page(data, offset, limit, "cat", cached or path)
+        def page(data: bytes, printer: str) -> str:
+            return "".join(_page(data, offset, limit, self._max_chars, printer, path, self._max_chars))
+
+        with self._files.open(path) as file:
+            if os.fstat(file.fileno()).st_size <= _IN_SERVER_BYTES and is_plain(path, data := contents(file)):
+                return page(data, "cat")
 
         def page_in_child() -> bytes:
-            with self.files.open(cached or path) as file:
+            with self._files.open(path) as file:
                 data = contents(file)
-            if cached or is_plain(path, data):
-                return self._page(data, offset, limit, "cat", cached or path).encode(errors="replace")
+            if is_plain(path, data):
+                return page(data, "cat").encode(errors="replace")
             cap_parser()
-            text = parsed_text(data, path)
-            return self._page(text, offset, limit, "parse-doc --hidden", path).encode(errors="replace")
+            return page(parsed_text(data, path), "parse-doc --hidden").encode(errors="replace")
 
         try:
             return self._children.run(page_in_child, self._seconds).decode()
@@ -91,7 +94,7 @@ class Reader:
         from lab_tools import pictures
 
         path = locate(file_path)
-        with self.files.open(path) as file:
+        with self._files.open(path) as file:
             start = file.read(1024)
         if not pictures.is_pdf(start) and not pictures.is_picture(start):
             # Models fill optional parameters that they do not need.
@@ -100,7 +103,7 @@ class Reader:
             raise ToolError(f"`page` is for a PDF or TIFF. Leave it out, or first make a PDF of {path}.")
 
         def show_in_child() -> bytes:
-            with self.files.open(path) as file:
+            with self._files.open(path) as file:
                 data = contents(file)
             cap_parser()
             if page is None and pictures.is_pdf(start) and not pictures.is_scanned(data):
@@ -112,48 +115,41 @@ class Reader:
             caption, _, image = self._children.run(show_in_child, self._seconds).partition(b"\0")
         except ToolError as error:
             raise ToolError(f"cannot show {path}: {error}") from None
-        return (caption.decode(), image) if image else (self.read(file_path, offset, limit), b"")
-
-    def _page(self, data: bytes, offset: int, limit: int | None, printer: str, path: str) -> str:
-        """Lines from `offset`, as many as fit. `printer path` is a command that prints all of `data`."""
-        if not data:
-            return "(empty file)"
-        total = data.count(b"\n") + (not data.endswith(b"\n"))
-        if offset >= total:
-            raise ToolError(f"offset {offset} is past the end: the last line is {total - 1}.")
-        start = _skip_lines(data, 0, offset)
-        end = len(data) if limit is None or offset + limit >= total else _skip_lines(data, start, limit)
-        text = data[start : min(end, start + 4 * self._max_chars + 4)].decode(errors="replace")
-        if len(text.removesuffix("\n")) <= self._max_chars:
-            return text
-
-        whole_lines = text[: text.rfind("\n", 0, self._max_chars + 1) + 1]
-        if whole_lines:
-            following = offset + whole_lines.count("\n")
-            left = len(data) - start - len(whole_lines.encode())
-            return (
-                f"{whole_lines}[Output cut: {total - following:,} more lines ({left:,} bytes). "
-                f"Continue with offset={following}.]"
-            )
-
-        import shlex
-
-        piece = text[: self._max_chars]
-        shown_to = start + len(piece.encode())
-        line_end = data.find(b"\n", start)
-        left = (len(data) if line_end < 0 else line_end) - shown_to
-        command = f"{printer} {shlex.quote(path)} | tail -c +{shown_to + 1} | head -c {min(left, self._max_chars)}"
-        more = f" Then {total - offset - 1:,} more lines, from offset={offset + 1}." if offset + 1 < total else ""
-        return (
-            f"{piece}\n[Output cut: line {offset} has {left:,} more bytes. Get the next with bash: `{command}`.{more}]"
-        )
+        if not image:
+            return self.read(file_path, offset, limit), b""
+        self._texts.note_given(os.path.relpath(os.path.realpath(path), layout.DOCUMENTS), 0, 0)
+        return caption.decode(), image
 
 
-def locate(file_path: str) -> str:
-    for folder in (layout.WORKSPACE, layout.DOCUMENTS, layout.OUTPUT):
-        if os.path.exists(path := os.path.join(folder, file_path)):
-            return path
-    raise ToolError(f"{file_path} was not found. `glob` lists the files that exist.")
+def _page(
+    data: bytes, offset: int, limit: int | None, max_chars: int, printer: str, path: str, bash_chars: int
+) -> tuple[str, str]:
+    """Take the lines from `offset` that fit, and say how to get the rest. `printer path` prints all of `data`."""
+    if not data:
+        return "", "(empty file)"
+    total = data.count(b"\n") + (not data.endswith(b"\n"))
+    if offset >= total:
+        raise ToolError(f"offset {offset} is past the end: the last line is {total - 1}.")
+    start = _skip_lines(data, 0, offset)
+    end = len(data) if limit is None or offset + limit >= total else _skip_lines(data, start, limit)
+    text = data[start : min(end, start + 4 * max_chars + 4)].decode(errors="replace")
+    if len(text.removesuffix("\n")) <= max_chars:
+        return text, ""
+
+    if whole_lines := text[: text.rfind("\n", 0, max_chars + 1) + 1]:
+        following = offset + whole_lines.count("\n")
+        left = f"{total - following:,} more lines ({len(data) - start - len(whole_lines.encode()):,} bytes)"
+        return whole_lines, f"[Output cut: {left}. Continue with offset={following}.]"
+
+    import shlex
+
+    piece = text[:max_chars]
+    shown_to = start + len(piece.encode())
+    line_end = data.find(b"\n", start)
+    rest = (len(data) if line_end < 0 else line_end) - shown_to
+    command = f"{printer} {shlex.quote(path)} | tail -c +{shown_to + 1} | head -c {min(rest, bash_chars)}"
+    more = f" Then {total - offset - 1:,} more lines, from offset={offset + 1}." if offset + 1 < total else ""
+    return piece, f"\n[Output cut: line {offset} has {rest:,} more bytes. Get the next with bash: `{command}`.{more}]"
 
 
 def _skip_lines(data: bytes, position: int, lines: int) -> int:

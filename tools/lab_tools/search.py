@@ -1,184 +1,222 @@
-"""The `glob` and `grep` tools. Both run in a child, since a pattern or a tree can take for ever."""
+"""Runs the `grep` tool: with ripgrep where it is present and takes the pattern, else with `re`. Used in a child."""
 
-import fnmatch
-import glob as globbing
-import json
 import os
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 from lab_tools import layout
 from lab_tools.children import describe
 from lab_tools.errors import ToolError
-from lab_tools.matchers import PythonRegex, Ripgrep, UnsupportedError, files_under
+from lab_tools.files import Files
 from lab_tools.memory_file import memory_file
-from lab_tools.reading import Reader, contents, is_plain, locate, parsed_text
-
-Matcher = Ripgrep | PythonRegex
+from lab_tools.paths import fitting, locate, name_filter
+from lab_tools.reading import contents, is_plain, parsed_text
+from lab_tools.texts import Texts
+from lab_tools.words import loosened, searchable
 
 _LINE_CHARS = 2000
-_LINES_AT_ONCE = 300
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_FILES_AT_ONCE = 500
+
+Matches = dict[str, list[tuple[int, int]]]
+"""For each file that has any, its matches' lines and columns in bytes, from 0. Empty lines have the column -1."""
+
+
+@dataclass
+class _Hit:
+    """A file that matches."""
+
+    name: str
+    matches: list[tuple[int, int]]
+    line_count: Callable[[], int]
+    data: Callable[[], bytes]
+    """Its text as `searchable` gives it."""
+
+    def lines(self) -> dict[int, tuple[int, int]]:
+        """Map each matching line of the text to its first match, which may be in a reading that follows the text."""
+        count = self.line_count()
+        real = [(number, column) for number, column in self.matches if number < count or column >= 0]
+        return dict(sorted({number % count: (number, column) for number, column in reversed(real)}.items()))
 
 
 class Search:
-    def __init__(self, reader: Reader, max_chars: int, *, sizes: bool = False) -> None:
-        self._reader, self._max_chars, self._sizes = reader, max_chars, sizes
-
-    def glob(self, pattern: str, path: str = layout.DOCUMENTS) -> str:
-        root = locate(path)
-        if not os.path.isdir(root):
-            raise ToolError(f"{path} is not a folder.")
-        if found := _glob(root, pattern):
-            rows = map(self._with_size, found) if self._sizes else found
-            return self._listing(rows, len(found), "files", "Narrow `pattern` or `path`, or use `find` in bash")
-        deeper = "/" not in pattern and len(_glob(root, f"**/{pattern}"))
-        hint = f" In its subfolders, {deeper:,} match **/{pattern}." if deeper else ""
-        return f"No files match in {root}.{hint}"
-
-    def _with_size(self, shown: str) -> str:
-        path = layout.absolute(shown)
-        if cached := self._reader.cached(os.path.realpath(path)):
-            with open(cached, "rb") as file:
-                return f"{shown} ({len(file.read().decode(errors='replace')):,} characters)"
-        return f"{shown} ({os.path.getsize(path):,} bytes)"
+    def __init__(self, files: Files, texts: Texts, max_chars: int) -> None:
+        self._files, self._texts, self._max_chars = files, texts, max_chars
+        self._unreadable: list[str] = []
 
     def grep(
-        self, pattern: str, path: str = layout.DOCUMENTS, glob: str = "*", output_mode: str = "files_with_matches"
+        self,
+        pattern: str,
+        path: str = layout.DOCUMENTS,
+        glob: str | None = None,
+        output_mode: str | None = None,
+        context: int = 0,
+        offset: int = 0,
+        limit: int | None = None,
     ) -> str:
-        corpus = Corpus(self._reader, os.path.realpath(locate(path)), glob)
+        mode = output_mode or ("content" if context else "files_with_matches")
+        root = os.path.realpath(locate(path))
+        find = partial(_find, pattern, first_only=mode == "files_with_matches")
+        wanted = name_filter(root, glob) if glob else lambda _: True
+        hits = [*self._among_sources(find, root, wanted), *self._among_others(find, root, wanted)]
+        hits.sort(key=lambda hit: hit.name)
+
+        rows: Iterator[str]
+        if mode == "content":
+            found = [(hit, hit.lines()) for hit in hits]
+            total, noun = sum(len(lines) for _, lines in found), "matching lines"
+            rows = self._content(found, context, offset)
+        else:
+            total, noun = len(hits), "files"
+            rows = (f"{hit.name}:{len(hit.lines())}" if mode == "count" else hit.name for hit in hits[offset:])
+        if total and offset >= total:
+            raise ToolError(f"offset {offset} is past the end: there are {total:,} {noun}.")
+        kept = fitting(islice(rows, limit), self._max_chars)
+        if (following := offset + len(kept)) < total:
+            kept.append(
+                f"[Output cut: {total - following:,} more {noun}, of {total:,}. "
+                f"Continue with offset={following}, or narrow `pattern`, `path` or `glob`.]"
+            )
+        return "\n".join([*(kept or ["No matches."]), *self._unsearched()])
+
+    def _among_sources(self, find: Callable[[str], Matches], root: str, wanted: Callable[[str], bool]) -> list[_Hit]:
+        """Search the sources where their text is cached, without listing them."""
+        texts, sources = self._texts, layout.DOCUMENTS if layout.is_within(layout.DOCUMENTS, root) else root
+        if not (cached := texts.path_of(sources)):
+            return []
+        failed = (f"{layout.DOCUMENTS}/{name}" for name in texts.unreadable)
+        self._unreadable += [layout.shown(path) for path in failed if layout.is_within(path, root) and wanted(path)]
+        return [
+            _Hit(f"documents/{name}", matches, partial(texts.line_count, name), partial(_read, path))
+            for path, matches in find(cached).items()
+            if wanted(f"{layout.DOCUMENTS}/{(name := texts.name_of(path))}")
+        ]
+
+    def _among_others(self, find: Callable[..., Matches], root: str, wanted: Callable[[str], bool]) -> Iterator[_Hit]:
+        if self._texts.path_of(root):
+            return
+        paths = filter(wanted, _files_under(root, skip=layout.DOCUMENTS))
+        while batch := list(islice(paths, _FILES_AT_ONCE)):
+            opened = {}
+            for path in batch:
+                if (text := self._text(path, alone=path == root)) is not None:
+                    fd = memory_file("text", inheritable=True)  # for ripgrep
+                    os.write(fd, searchable(text).encode())
+                    opened[f"/dev/fd/{fd}"] = fd, layout.shown(path), text.count("\n") + 1
+            for held, matches in (find(*opened) if opened else {}).items():
+                _, name, count = opened[held]
+                yield _Hit(name, matches, partial(int, count), partial(bytes, _read(held)))
+            for fd, _, _ in opened.values():
+                os.close(fd)
+
+    def _text(self, path: str, alone: bool) -> str | None:
         try:
-            listing = self._matches(Ripgrep(pattern), corpus, output_mode)
-        except UnsupportedError:
-            listing = self._matches(PythonRegex(pattern), corpus, output_mode)
-        if corpus.unreadable:
-            names = ", ".join(sorted(corpus.unreadable)[:5]) + (", …" if len(corpus.unreadable) > 5 else "")
-            listing += f"\n[{len(corpus.unreadable):,} unreadable, so not searched (`read` says why): {names}]"
-        return listing
-
-    def _matches(self, matcher: Matcher, corpus: "Corpus", mode: str) -> str:
-        counts = matcher.counts(corpus.paths, first_only=mode == "files_with_matches")
-        hits = sorted((name, path) for path in counts if (name := corpus.name_of(path)))
-        remedy = "Narrow `pattern`, `path` or `glob`"
-        if not hits:
-            return "No matches."
-        if mode == "files_with_matches":
-            return self._listing((name for name, _ in hits), len(hits), "files", remedy)
-        if mode == "count":
-            return self._listing((f"{name}:{counts[path]}" for name, path in hits), len(hits), "files", remedy)
-        rows = self._rows(matcher, hits, counts)
-        return self._listing(rows, sum(counts[path] for _, path in hits), "matching lines", remedy)
-
-    def _rows(self, matcher: Matcher, hits: list[tuple[str, str]], counts: dict[str, int]) -> Iterator[str]:
-        """A few hundred lines at a time, so that files beyond the cut are never searched a second time."""
-        width, waiting = min(_LINE_CHARS, self._max_chars // 2), deque(hits)
-        while waiting:
-            batch, expected = [], 0
-            while waiting and expected < _LINES_AT_ONCE:
-                batch.append(waiting.popleft())
-                expected += counts[batch[-1][1]]
-            lines = matcher.lines([path for _, path in batch], most=self._max_chars // 4)
-            for name, path in batch:
-                for number, column, line in lines[path]:
-                    yield f"{name}:{number}:{_around(line, column, width, number)}"
-
-    def _listing(self, rows: Iterable[str], total: int, noun: str, remedy: str) -> str:
-        kept: list[str] = []
-        room = self._max_chars + 1
-        for row in rows:
-            room -= len(row) + 1
-            if room < 0 and kept:
-                break
-            kept.append(row)
-        if len(kept) < total:
-            kept.append(f"[Output cut: {total - len(kept):,} more {noun}, of {total:,}. {remedy}.]")
-        return "\n".join(kept)
-
-
-class Corpus:
-    """The text that `read` would show for each file under `root`, as paths that a matcher can open."""
-
-    def __init__(self, reader: Reader, root: str, glob: str) -> None:
-        self._reader = reader
-        self._wanted = _name_filter(root, glob)
-        self._names: dict[str, str] = {}
-        self._cache_prefix = f"{reader.texts}/{layout.TEXT_FILES}"
-        self.paths: list[str] = []
-        self.unreadable: list[str] = []
-
-        # Sources are searched where their text is cached, without listing them.
-        sources = layout.DOCUMENTS if layout.is_within(layout.DOCUMENTS, root) else root
-        if cached := reader.cached(sources):
-            self.paths.append(cached)
-            with open(f"{reader.texts}/{layout.UNREADABLE}", "rb") as file:
-                failed = (f"{layout.DOCUMENTS}/{name}" for name in json.load(file))
-            self.unreadable += [layout.shown(p) for p in failed if layout.is_within(p, root) and self._wanted(p)]
-        if not (cached and sources == root):
-            for path in filter(self._wanted, files_under(root, skip=sources if cached else "")):
-                self._add(path, alone=path == root)
-
-    def name_of(self, path: str) -> str | None:
-        """What to call a path that matched, or None if `glob` leaves it out."""
-        if path in self._names:
-            return self._names[path]
-        source = layout.DOCUMENTS + path.removeprefix(self._cache_prefix)
-        return layout.shown(source) if self._wanted(source) else None
-
-    def _add(self, path: str, alone: bool) -> None:
-        try:
-            with self._reader.files.open(path) as file:
+            with self._files.open(path) as file:
                 data = contents(file)
-            text_path = path if is_plain(path, data) else _in_memory(parsed_text(data, path))
+            return (data if is_plain(path, data) else parsed_text(data, path)).decode()
         except Exception as error:
             if alone:
                 raise ToolError(f"cannot search {path}: {describe(error)}") from None
-            self.unreadable.append(layout.shown(path))
-        else:
-            self.paths.append(text_path)
-            self._names[text_path] = layout.shown(path)
+            self._unreadable.append(layout.shown(path))
+            return None
+
+    def _content(self, found: list[tuple[_Hit, dict[int, tuple[int, int]]]], context: int, skip: int) -> Iterator[str]:
+        """Give a row for each matching line, with those of its neighbours that no other row shows."""
+        width = min(_LINE_CHARS, self._max_chars // 2)
+        for hit, matching in found:
+            numbers, skip = list(matching)[skip:], max(0, skip - len(matching))
+            lines = hit.data().split(b"\n") if numbers else []
+            shown_to, count = -1, hit.line_count()
+            for number, following in zip(numbers, [*numbers[1:], count], strict=False):
+                place, column = matching[number]
+                rows = {number: f"{hit.name}:{number}:{_around(lines[number], column, lines[place], width, number)}"}
+                # Word's paragraphs have empty lines between them, which would use up the context.
+                room = self._max_chars - len(rows[number])
+                before = (near for near in range(number - 1, shown_to, -1) if lines[near].strip())
+                after = (near for near in range(number + 1, following) if lines[near].strip())
+                for near in sorted([*islice(before, context), *islice(after, context)], key=lambda n: abs(n - number)):
+                    row = f"{hit.name}-{near}-{_around(lines[near], 0, lines[near], width, near)}"
+                    if (room := room - len(row) - 1) >= 0:
+                        rows[near] = row
+                shown_to = max(rows)
+                yield "\n".join(rows[near] for near in sorted(rows))
+
+    def _unsearched(self) -> list[str]:
+        names = ", ".join(sorted(self._unreadable)[:5]) + (", …" if len(self._unreadable) > 5 else "")
+        return [f"[{len(self._unreadable):,} unreadable, so not searched (`read` says why): {names}]"] if names else []
 
 
-def _in_memory(text: bytes) -> str:
-    fd = memory_file("text", inheritable=True)  # for ripgrep
-    os.write(fd, text)
-    return f"/dev/fd/{fd}"
+def _find(pattern: str, *paths: str, first_only: bool) -> Matches:
+    """Search files and folders. With `first_only`, only the names are sure to be given."""
+    found = _ripgrep(loosened(pattern), paths, first_only)
+    return _python_regex(pattern, paths, first_only) if found is None else found
 
 
-def _glob(root: str, pattern: str) -> list[str]:
-    paths = {
-        os.path.normpath(os.path.join(root, match))
-        for choice in _choices(pattern)
-        for match in globbing.iglob(choice, root_dir=root, recursive=True, include_hidden=True)
+def _ripgrep(pattern: str, paths: tuple[str, ...], first_only: bool) -> Matches | None:
+    """Return None if ripgrep is absent or refuses the pattern, as it does one that looks around or refers back."""
+    everything = ["--no-config", "--no-ignore", "--hidden", "--text", "--encoding=none", "--no-messages", "--null"]
+    form = ["--files-with-matches"] if first_only else ["--heading", "--with-filename", "--column", "--max-columns=1"]
+    try:
+        command = ["rg", *everything, *form, f"--regexp={pattern}", "--", *paths]
+        done = subprocess.run(command, capture_output=True, close_fds=False, check=False)
+    except (OSError, ValueError):
+        return None
+    if done.stderr or done.returncode < 0:
+        return None
+    listing = os.fsdecode(done.stdout)
+    if first_only:
+        return {path: [] for path in listing.split("\0")[:-1]}
+    return {
+        path: [
+            (int(number) - 1, int(column or 1) - 1 if text else -1)
+            for number, column, text in re.findall(r"(\d+):(?:(\d+):)?(.*)\n", rows)
+        ]
+        for path, rows in re.findall(r"([^\0]+)\0((?:\d+:.*\n)+)\n?", listing)
     }
-    # A name such as "Lease [final].docx" is more often meant as itself than as a pattern.
-    paths.add(os.path.normpath(os.path.join(root, pattern)))
-    return sorted(layout.shown(path) for path in paths if os.path.isfile(path))
 
 
-def _choices(pattern: str) -> Iterator[str]:
-    """`*.{docx,eml}` as `*.docx` and `*.eml`."""
-    if not (braces := _BRACES.search(pattern)):
-        yield pattern
-        return
-    for choice in braces[1].split(","):
-        yield from _choices(pattern[: braces.start()] + choice + pattern[braces.end() :])
+def _python_regex(pattern: str, paths: tuple[str, ...], first_only: bool) -> Matches:
+    try:
+        re.compile(pattern)  # first as it was typed, so that an error gives a position in that
+        search = re.compile(loosened(pattern)).search
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ToolError(f"the pattern is not a valid regular expression: {error}") from None
+    found = {}
+    for path in (file for root in paths for file in _files_under(root)):
+        text = _read(path).decode(errors="replace")
+        matches = (
+            (number, len(line[: match.start()].encode()) if line else -1)
+            for number, line in enumerate(text.removesuffix("\n").split("\n") if text else [])
+            if (match := search(line))
+        )
+        if some := list(islice(matches, 1 if first_only else None)):
+            found[path] = some
+    return found
 
 
-def _name_filter(root: str, glob: str) -> Callable[[str], bool]:
-    """As in ripgrep: a glob with no slash is for the file's name, and one with a slash for its path."""
-    if glob == "*":
-        return lambda _: True
-    choices = {form for choice in _choices(glob) for form in (choice, choice.replace("**/", ""))}
-    matches = re.compile("|".join(map(fnmatch.translate, choices))).match
-    if "/" not in glob:
-        return lambda path: bool(matches(os.path.basename(path)))
-    return lambda path: any(map(matches, (path.removeprefix(root + "/"), layout.shown(path), path)))
+def _files_under(path: str, skip: str = "") -> Iterator[str]:
+    if not os.path.isdir(path):
+        yield path
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = [name for name in subfolders if os.path.join(folder, name) != skip]
+        yield from (os.path.join(folder, name) for name in names)
 
 
-def _around(line: str, column: int, width: int, number: int) -> str:
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _around(data: bytes, column: int, reading: bytes, width: int, number: int) -> str:
+    """Cut a long line down to the part at `column` of `reading`, which is that line, perhaps without its marks."""
+    line = data.decode(errors="replace")
     if len(line) <= width:
         return line
-    start = max(0, min(column - width // 4, len(line) - width))
+    before = reading[: max(column, 0)].decode(errors="replace")
+    middle = len(before) * len(line) // len(reading.decode(errors="replace"))
+    start = max(0, min(middle - width // 4, len(line) - width))
     note = f"[line cut: {len(line) - width:,} more characters; `read` it with offset={number}]"
     return f"{'…' if start else ''}{line[start : start + width]}… {note}"

@@ -5,14 +5,16 @@ import os
 import sys
 from functools import partial
 
-from lab_tools import layout, staging
+from lab_tools import layout, paths, staging
 from lab_tools.children import Children, describe
 from lab_tools.confine import confine
 from lab_tools.errors import Cancelled, ChildError, HostGone, TimeUp, ToolError
 from lab_tools.files import Files
 from lab_tools.frames import Frame, Header
 from lab_tools.reading import Reader
+from lab_tools.relay import Relay
 from lab_tools.shell import Shell
+from lab_tools.texts import Texts
 from lab_tools.wire import Wire
 
 
@@ -22,7 +24,6 @@ def serve(uid: int, processes: int, memory_mb: int) -> None:
         sys.exit("The tool server must start as root or as the first process of a sandbox.")
     os.umask(0o022)
     wire = Wire()
-    children = Children(wire)
     try:
         # Only this phase runs as root, and nothing of the agent's takes part in it.
         header, body = wire.next_request()
@@ -31,10 +32,13 @@ def serve(uid: int, processes: int, memory_mb: int) -> None:
             wire.reply({})
             header, body = wire.next_request()
         staging.lay_out()
+        texts = Texts.in_sandbox()
+        relay = Relay(wire, texts.note_given)
+        children = Children(wire, relay)
         filtered = confine(uid, processes, memory_mb)
         os.makedirs(layout.OUTPUT, exist_ok=True)
         os.chdir(layout.WORKSPACE)
-        server = Server(wire, children, header["texts"], header["seconds"], header["max_chars"], filtered)
+        server = Server(wire, children, relay, texts, header["seconds"], header["max_chars"], filtered)
         try:
             wire.reply({})
             server.run()
@@ -46,12 +50,12 @@ def serve(uid: int, processes: int, memory_mb: int) -> None:
 
 class Server:
     def __init__(
-        self, wire: Wire, children: Children, texts: str, seconds: float, max_chars: int, filtered: bool
+        self, wire: Wire, children: Children, relay: Relay, texts: Texts, seconds: float, max_chars: int, filtered: bool
     ) -> None:
-        self._filtered = filtered
+        self._filtered, self._relay, self._texts = filtered, relay, texts
         self._wire, self._children, self._seconds, self._max_chars = wire, children, seconds, max_chars
         self._files = Files(wire.streams)
-        self._shell = Shell(children, seconds, max_chars)
+        self._shell = Shell(children, seconds, max_chars, relay.address)
         self._reader = Reader(self._files, children, texts, seconds, max_chars)
         self._options: list[str] = []
 
@@ -71,14 +75,15 @@ class Server:
             del header, body  # or an idle server would hold its last request, however large
 
     def _reply(self, header: Header, body: bytes = b"") -> None:
-        self._wire.reply({**header, "seconds": self._children.stopwatch.stop()}, body)
+        self._relay.flush()
+        seconds = self._children.stopwatch.stop()
+        self._wire.reply({**header, "seconds": seconds, "given": self._texts.newly_given()}, body)
 
     def _answer(self, request: Header, body: bytes) -> bytes:
         match request["op"]:
             case "enable":
-                self._options = request["options"]
-                if "vision" in self._options and not os.path.isdir(f"{layout.VISION_PACKAGES}/PIL"):
-                    raise ToolError("it has no Pillow")
+                self._options, self._files.deliverables = request["options"], request["deliverables"]
+                self._relay.has_sub_model = request["sub_model"]
             case "append":
                 staging.append_files(request["pieces"], body)
             case "placeholders":
@@ -101,6 +106,7 @@ class Server:
         """The body is the text, then an image of `image_bytes`."""
         staging.restore_access(layout.WORKSPACE)
         tool, arguments = request["tool"], request["arguments"]
+        self._reader.source_chars = request.get("source_chars", self._max_chars)
         if tool == "read" and "vision" in self._options:
             text, image = self._reader.look(**arguments)
             return {"image_bytes": len(image)}, text.encode(errors="replace") + image
@@ -116,21 +122,36 @@ class Server:
                 return self._files.write(**arguments)
             case "edit":
                 return self._files.edit(**arguments)
+        # Imported here, before the fork, each is loaded once and only if it is used.
+        if tool == "glob" or "glob" in arguments:
+            import wcmatch.glob  # noqa: F401
         from lab_tools.search import Search
 
-        search = Search(self._reader, self._max_chars, sizes="reminders" in self._options)
-        find = search.glob if tool == "glob" else search.grep
+        def find() -> str:
+            if tool == "glob":
+                return paths.glob(arguments["pattern"], arguments.get("path"), self._max_chars, self._listed)
+            return Search(self._files, self._texts, self._max_chars).grep(**arguments)
+
         try:
-            return self._children.run(lambda: find(**arguments).encode(errors="replace"), self._seconds).decode()
+            return self._children.run(lambda: find().encode(errors="replace"), self._seconds).decode()
         except ChildError as error:
             raise ToolError(f"the search did not finish: {error}. Simplify `pattern` or narrow `path`.") from None
+
+    def _listed(self, shown: str) -> str:
+        """Make `glob`'s row for a file."""
+        if "reminders" not in self._options:
+            return shown
+        if cached := self._texts.path_of(os.path.realpath(path := layout.absolute(shown))):
+            return f"{shown} ({self._texts.char_count(self._texts.name_of(cached)):,} characters)"
+        return f"{shown} ({os.path.getsize(path):,} bytes)"
 
     def _collect(self, request: Header) -> bytes:
         from lab_tools import collection
 
         match request["op"]:
             case "survey":
-                self._children.kill_all()
+                if request["final"]:
+                    self._children.kill_all()
                 return collection.survey(request["names"])
             case "fetch":
                 return collection.fetch(request["path"])

@@ -1,10 +1,11 @@
-"""The `bash` tool."""
+"""Runs the `bash` tool."""
 
 import os
 from contextlib import suppress
 
 from lab_tools import layout
 from lab_tools.children import Children
+from lab_tools.lab import ADDRESS_VARIABLE
 from lab_tools.memory_file import memory_file
 
 _LONGEST_ARGUMENT = 100_000  # the kernel's limit is 128 KiB
@@ -48,11 +49,15 @@ class Output:
 
 
 class Shell:
-    def __init__(self, children: Children, seconds: float, max_chars: int) -> None:
+    def __init__(self, children: Children, seconds: float, max_chars: int, relay_address: str) -> None:
         self._children, self._seconds, self._max_chars = children, seconds, max_chars
         self.environment = {
             **{name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ},
+            **layout.VARIABLES,
+            ADDRESS_VARIABLE: relay_address,
             "HOME": layout.TMP,
+            # A resumed rollout runs its commands again, and a set must then come out in the same order.
+            "PYTHONHASHSEED": "0",
             # These two spare a fifth of bash's start. LANG would load twelve locale categories to the same effect,
             # and without SHELL it looks the user up.
             "LC_CTYPE": "C.UTF-8",

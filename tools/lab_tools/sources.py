@@ -8,6 +8,7 @@ from lab_tools import layout
 from lab_tools.children import Children, describe
 from lab_tools.errors import ChildError, ChildKilledError, ToolError
 from lab_tools.reading import cap_parser, parsed_text
+from lab_tools.words import searchable
 
 SECONDS_A_CHILD = 600
 _CPU_SECONDS_SHARED = 3
@@ -15,7 +16,7 @@ _CPU_SECONDS_SHARED = 3
 
 
 def parse_sources(children: Children, names: list[str], hidden: bool) -> list[dict[str, str]]:
-    """For each name, its `text` or the `problem` with it.
+    """Give for each name its `text` and the `readings` that `grep` adds to that, or else the `problem` with it.
 
     A child takes many files, to load the parser once. After one dies, each file gets a child of its own.
     """
@@ -44,7 +45,8 @@ def _parse(names: list[str], hidden: bool) -> bytes:
         with open(f"{layout.DOCUMENTS}/{name}", "rb") as file:
             data = file.read()
         try:
-            results.append({"text": parsed_text(data, name, hidden=hidden).decode()})
+            text = parsed_text(data, name, hidden=hidden).decode()
+            results.append({"text": text, "readings": searchable(text)[len(text) :] if hidden else ""})
         except ImportError:
             raise
         except Exception as error:

@@ -1,4 +1,4 @@
-"""The agent's own time in a request: what its processes ran or slept, but not their waits for a busy host's CPUs."""
+"""Times the agent in a request: what its processes ran or slept, but not their waits for a CPU or the sub-model."""
 
 import os
 import resource
@@ -20,20 +20,23 @@ class Stopwatch:
         """`alone` says that no process of the agent's is alive, which spares a look."""
         self._looked = time.monotonic()
         self._cpu_before = _reaped_cpu() + (0 if alone else _living()[0])
-        self._awake = self._cpu = self._slept = 0.0
-        self._asleep = False
+        self._own_cpu = time.process_time()
+        self._awake = self._cpu = self._slept = self._waited = 0.0
+        self._asleep = self._waiting = False
 
     @property
     def seconds(self) -> float:
         """As of the last look."""
-        return max(min(self._awake, self._cpu + self._slept), self._awake / _MOST_STRETCH)
+        return max(min(self._awake, self._cpu + self._slept), (self._awake - self._waited) / _MOST_STRETCH)
 
-    def look_if_due(self) -> float:
-        """Returns the seconds until the next look."""
+    def look_if_due(self, *, waiting: bool) -> float:
+        """Return the seconds until the next look. `waiting` says that the sub-model has a prompt to answer."""
+        self._waiting |= waiting
         if time.monotonic() - self._looked >= TICK:
             cpu, busy = _living()
             self._asleep = not busy
             self._advance(cpu)
+            self._waiting = waiting
         return max(0, self._looked + TICK - time.monotonic())
 
     def stop(self) -> float:
@@ -43,13 +46,18 @@ class Stopwatch:
     def _advance(self, living_cpu: float) -> None:
         now = time.monotonic()
         passed, self._looked = now - self._looked, now
+        own_cpu = time.process_time()
+        if self._waiting:  # Hours of looking and relaying would add up to the limit of a command.
+            self._cpu_before += own_cpu - self._own_cpu
+        self._own_cpu = own_cpu
         # The greatest so far, since a process that ends during a look may be missed by it.
         cpu = max(self._cpu, _reaped_cpu() + living_cpu - self._cpu_before)
-        if passed < _LATE:
-            self._awake += passed
-            self._slept += passed * self._asleep
-        else:
-            self._awake += min(passed, max(cpu - self._cpu, _LATE))
+        awake = passed if passed < _LATE else min(passed, max(cpu - self._cpu, _LATE))
+        self._awake += awake
+        if self._waiting:
+            self._waited += awake
+        elif self._asleep and passed < _LATE:
+            self._slept += passed
         self._cpu = cpu
 
 

@@ -26,6 +26,7 @@ class Wire:
         self._waiting: deque[frames.Frame] = deque()
         self._current = 0
         self._spoke = 0.0
+        self.on_answer: Callable[[int, bool, bytes], None] = lambda *_: None
         self.streams = {(s.st_dev, s.st_ino) for s in map(os.fstat, (self.incoming, self._outgoing, 2))}
         """Identifies the server's own streams, which some runtimes back with regular files."""
 
@@ -46,7 +47,11 @@ class Wire:
             raise HostGone from None
         if not data:
             raise HostGone
-        self._waiting.extend(self._decoder.feed(data))
+        for header, body in self._decoder.feed(data):
+            if header["op"] == "answer":
+                self.on_answer(header["ask"], header["failed"], body)
+            else:
+                self._waiting.append((header, body))
 
     def raise_if_cancelled(self) -> None:
         if any(header["op"] == "cancel" and header["id"] == self._current for header, _ in self._waiting):
@@ -57,6 +62,10 @@ class Wire:
         if time.monotonic() - self._spoke > _SECONDS_A_HEARTBEAT:
             self._send({"id": 0})
             self._spoke = time.monotonic()
+
+    def ask(self, number: int, prompt: bytes) -> None:
+        """Pass on a prompt for the sub-model. Its answer comes whenever it is ready, and goes to `on_answer`."""
+        self._send({"id": 0, "ask": number}, prompt)
 
     def reply(self, header: frames.Header, body: bytes = b"") -> None:
         self._send({**header, "id": self._current}, body)

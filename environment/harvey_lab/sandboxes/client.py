@@ -1,18 +1,17 @@
-"""One open sandbox, whichever launcher started it."""
+"""Runs tools in one open sandbox, whichever launcher started it, and collects its files."""
 
 import base64
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from harvey_lab.errors import SandboxUnavailableError
 from harvey_lab.sandboxes.collection import Collection, CollectRequest, collect
-from harvey_lab.sandboxes.connection import Connection
+from harvey_lab.sandboxes.connection import Ask, Connection
 from harvey_lab.settings import SandboxSettings
 from lab_tools.errors import ToolError
-from lab_tools.schemas import checked_arguments
+from lab_tools.schemas import OUTPUT_CHARS, SOURCE_CHARS, checked_arguments
 
 
 @dataclass(frozen=True)
@@ -30,25 +29,24 @@ class Sandbox:
     def __init__(self, connection: Connection, settings: SandboxSettings) -> None:
         self._connection, self._settings = connection, settings
         self._options: tuple[str, ...] = ()
-        self.keeps_time = False
-        """Whether it times its own calls, as all do but those of a `sandbox_image` built by 0.1.0."""
+        self.keeps_time = True
 
     @property
     def seconds(self) -> float:
         """The agent's own time in it so far."""
         return self._connection.seconds
 
-    async def enable(self, options: tuple[str, ...]) -> None:
-        """Turn on some of `TOOL_OPTIONS`, and find out whether it `keeps_time`."""
-        try:
-            await self._connection.request({"op": "enable", "options": options})
-            self.keeps_time = True
-        except ToolError:
-            if lacking := [option for option in options if option != "finish_tool"]:
-                raise SandboxUnavailableError(
-                    f"The sandbox's image is too old for `{lacking[0]}`. Build it again with `harvey-lab image build`."
-                ) from None
-        self._options = options
+    @property
+    def given(self) -> Mapping[str, int]:
+        """For each document that `read`, `parse-doc` or `lab.documents` gave out, how many distinct characters."""
+        return self._connection.given
+
+    async def enable(self, options: tuple[str, ...], deliverables: Sequence[str] = (), ask: Ask | None = None) -> None:
+        """Turn on some of `TOOL_OPTIONS`, name the files to be handed in, and have `ask` answer `lab.ask`."""
+        self._options, self._connection.ask = options, ask
+        await self._connection.request(
+            {"op": "enable", "options": options, "deliverables": list(deliverables), "sub_model": ask is not None}
+        )
 
     async def call(self, tool: str, arguments: Mapping[str, object]) -> str:
         """Run one tool. The model's mistakes come back as text that starts `Error:`.
@@ -57,16 +55,27 @@ class Sandbox:
         """
         return (await self.run(tool, arguments)).text
 
-    async def run(self, tool: str, arguments: Mapping[str, object], lifetime: float = math.inf) -> ToolResult:
-        """`call`, with all that came of it. It is stopped once it has used `lifetime` seconds of the agent's own."""
+    async def run(
+        self, tool: str, arguments: Mapping[str, object], lifetime: float = math.inf, room: int | None = None
+    ) -> ToolResult:
+        """Run one tool as `call` does, and stop it once it has used `lifetime` seconds of the agent's own.
+
+        `room` is how many more characters the model's window can take, where that is known.
+        """
+        explicit = self._settings.max_output_chars
         try:
-            request = {"op": "call", "tool": tool, "arguments": checked_arguments(tool, arguments, self._options)}
+            request = {
+                "op": "call",
+                "tool": tool,
+                "arguments": checked_arguments(tool, arguments, self._options),
+                "lifetime": None if math.isinf(lifetime) else lifetime,
+                "source_chars": explicit
+                or max(OUTPUT_CHARS, min(SOURCE_CHARS, SOURCE_CHARS if room is None else room)),
+            }
             self._connection.exposed = True
-            header, body = await self._connection.request(
-                request | {"lifetime": None if math.isinf(lifetime) else lifetime}, seconds=self._settings.bash_timeout
-            )
+            header, body = await self._connection.request(request, seconds=self._settings.bash_timeout)
         except ToolError as error:
-            header, body = {}, f"Error: {error}".encode(errors="replace")[: self._settings.max_output_chars]
+            header, body = {}, f"Error: {error}".encode(errors="replace")[: explicit or OUTPUT_CHARS]
         end = len(body) - header.get("image_bytes", 0)
         return ToolResult(
             # Some providers refuse a request that holds a NUL, which would turn the model's output into an outage.
@@ -76,9 +85,9 @@ class Sandbox:
         )
 
     async def check(self, request: CollectRequest) -> Collection:
-        """What `collect` would find now. The sandbox stays usable; a broken one raises `SandboxBrokenError`."""
-        collection = await self.collect(request)
-        await self.enable(self._options)
+        """Say what `collect` would find now, and kill nothing. A broken sandbox raises `SandboxBrokenError`."""
+        collection = await collect(self._connection, request, final=False)
+        await self._connection.request({"op": "filtered"})  # Any request shows whether it still answers.
         return collection
 
     async def collect(self, request: CollectRequest, save_to: Path | None = None) -> Collection:

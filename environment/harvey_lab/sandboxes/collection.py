@@ -48,12 +48,16 @@ class Collection(BaseModel):
     """The paths of near misses of name or folder, at most one for each deliverable that is absent."""
 
 
-async def collect(connection: Connection, request: CollectRequest, save_to: Path | None = None) -> Collection:
+async def collect(
+    connection: Connection, request: CollectRequest, save_to: Path | None = None, *, final: bool = True
+) -> Collection:
+    """Find, save and parse the deliverables. If `final`, the agent's processes are killed first."""
     found: dict[str, Deliverable] = {}
     misplaced: list[str] = []
     problem = "there is no file of that name in the output folder"
     try:
-        _, listing = await connection.request({"op": "survey", "names": request.names}, seconds=_SECONDS_TO_PARSE)
+        survey = {"op": "survey", "names": request.names, "final": final}
+        _, listing = await connection.request(survey, seconds=_SECONDS_TO_PARSE)
         entries = [OutputEntry(*row) for row in json.loads(listing)]
         chosen, misplaced = await asyncio.to_thread(_choose, entries, request)
         if save_to is not None:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,8 @@ from harvey_lab.sandboxes.facts import Limits, SandboxFacts
 from harvey_lab.settings import SandboxSettings
 from lab_tools import frames, layout
 from lab_tools.errors import ToolError
+from lab_tools.lab import Failed
+from lab_tools.schemas import OUTPUT_CHARS
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ _SECONDS_A_WAIT = 1.0
 _SECONDS_TO_DIAGNOSE = 60
 
 
+Ask = Callable[[str], Awaitable[str | Failed]]
+"""Answers one prompt from `lab.ask`. If it raises, the sandbox stops, and every request raises the same."""
+
+
 class Connection:
     def __init__(self, channel: Channel, is_damaged: Callable[[], bool] = lambda: False) -> None:
         self.is_damaged = is_damaged
@@ -68,12 +74,19 @@ class Connection:
         """The server's own time on all requests: what its processes ran or slept, without their waits for a CPU."""
         self.exposed = False
         """Whether an agent or its files have been in the sandbox. Until then every failure is ours."""
+        self.given: dict[str, int] = {}
+        """Characters of each document that the agent has been given."""
+        self.ask: Ask | None = None
+        self._asking: set[asyncio.Task[None]] = set()
+        self._ask_error: Exception | None = None
 
     async def request(self, header: frames.Header, body: bytes = b"", seconds: float = 0) -> frames.Frame:
         """The reply to one request that the server bounds to `seconds`. Its refusal is raised as `ToolError`."""
         async with self._turn:
             reply = None if self._stopped else await self._exchange(header, body, seconds)
             if reply is None:
+                if self._ask_error:
+                    raise self._ask_error
                 if self._closing and not self._failure:
                     raise SandboxLostError("The sandbox has been closed.")
                 self._failure = self._failure or asyncio.create_task(self._find_fault())
@@ -121,12 +134,27 @@ class Connection:
             while data := await self._channel.receive():
                 self._silence = 0
                 for frame in decoder.feed(data):
+                    self.given |= frame[0].get("given", {})
+                    if "ask" in frame[0] and self.ask and not self._stopped:
+                        self._asking.add(task := asyncio.create_task(self._answer(self.ask, frame[0]["ask"], frame[1])))
+                        task.add_done_callback(self._asking.discard)
                     # A reply that nobody awaits is a heartbeat, or belongs to a request that was cancelled too late.
                     if (reply := self._awaited.get(frame[0]["id"])) and not reply.done():
                         reply.set_result(frame)
         except Exception as error:
             self._stop(f"its stream failed ({error})")
         self._stop("its tool server ended")
+
+    async def _answer(self, ask: Ask, number: int, prompt: bytes) -> None:
+        try:
+            answer = await ask(prompt.decode(errors="replace"))
+        except Exception as error:
+            self._ask_error = self._ask_error or error
+            self._stop("its sub-model failed")
+            return
+        text = answer.reason if isinstance(answer, Failed) else answer
+        header = {"op": "answer", "ask": number, "failed": isinstance(answer, Failed)}
+        self._outbox.put_nowait(frames.encode(header, text.encode(errors="replace")))
 
     def _stop(self, symptom: str) -> None:
         self._stopped = self._stopped or symptom
@@ -146,9 +174,9 @@ class Connection:
 
     async def _close(self) -> None:
         self._stop("it was closed")
-        tasks = [*self._pumps, *([self._failure] if self._failure else [])]
-        for pump in self._pumps:
-            pump.cancel()
+        tasks = [*self._pumps, *self._asking, *([self._failure] if self._failure else [])]
+        for task in (*self._pumps, *self._asking):
+            task.cancel()
         try:
             await asyncio.wait(tasks)
         finally:
@@ -213,7 +241,7 @@ async def connect(
         if not launcher.can_mount:
             for mount in mounts:
                 await send_files(connection, _uploads(mount.source, mount.target, only))
-        limits = {"seconds": settings.bash_timeout, "max_chars": settings.max_output_chars}
+        limits = {"seconds": settings.bash_timeout, "max_chars": settings.max_output_chars or OUTPUT_CHARS}
         await connection.request({"op": "start", "texts": texts_at, **limits}, seconds=_SECONDS_A_REQUEST)
     except BaseException:
         await connection.close()

@@ -31,9 +31,9 @@ class Contents(Frozen):
     packages: dict[str, str]
     """Name to version, for the Python packages that import."""
     skills: tuple[SkillGuide, ...]
-    tools_version: str = "v1"
-    """As the sandbox declares it, since an image may be older than the host. Those of 0.1.0 declare none."""
-    skills_version: str = "v1"
+    tools_version: str
+    """This and the other versions are the sandbox's own, since an image may be older than the host."""
+    skills_version: str
     parser_version: str
     parser_digest: str
     """Of the parser's code, so that cached text never outlives an edit."""

@@ -16,6 +16,7 @@ from harvey_lab.settings import SandboxSettings
 from harvey_lab.tasks.model import Documents
 from lab_tools.errors import ToolError
 from lab_tools.inventory import SECONDS
+from lab_tools.versions import TOOLS
 
 AGENT_UID = 10_001
 """The image's `agent` user and group. The next uid is the server's own, and must be unused too."""
@@ -41,6 +42,12 @@ class Launcher(Starter):
 
     async def open(self, documents: Documents | None, settings: SandboxSettings) -> Sandbox:
         """A new sandbox that holds `documents`. The first for a set of documents also parses them into the cache."""
+        # The host describes the tools to the model and the sandbox runs them, so the two must agree.
+        if self.facts.tools_version != TOOLS:
+            raise SandboxUnavailableError(
+                f"The sandbox's image has version {self.facts.tools_version} of the tools, and this installation needs "
+                f"{TOOLS}. Build it again with `harvey-lab image build`, and give that as `sandbox_image`."
+            )
         if documents is None or not documents.files:
             return Sandbox(await connect(self, settings), settings)
         texts = await texts_folder(self, documents, settings)

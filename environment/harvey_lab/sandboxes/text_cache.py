@@ -1,7 +1,7 @@
-"""The shared cache of source documents' text. Only sandboxes in which no agent runs ever fill it.
+"""Keeps the shared cache of source documents' text. Only sandboxes in which no agent runs ever fill it.
 
-Each file's text is kept once, by content, beside its hash. A set of documents gets a folder of links to those texts
-under the documents' own names, and that folder is all that its sandboxes see.
+Each file's text is kept once, by content, beside its hash and sizes. A set of documents gets a folder of links to those
+texts under the documents' own names, and that folder is all that its sandboxes see.
 """
 
 import asyncio
@@ -17,9 +17,10 @@ from harvey_lab.files import cache_dir, file_hash, link_or_copy, write_atomic, w
 from harvey_lab.sandboxes.connection import Starter, connect
 from harvey_lab.settings import SandboxSettings
 from harvey_lab.tasks.model import Documents
-from lab_tools import layout
 from lab_tools.errors import ToolError
 from lab_tools.sources import SECONDS_A_CHILD
+from lab_tools.texts import FILES, SIZES, UNREADABLE, Texts
+from lab_tools.versions import TOOLS
 
 _FILES_A_BATCH = 40
 _FILES_A_SANDBOX = 200
@@ -29,19 +30,17 @@ _MOST_SANDBOXES = 8
 class DocumentTexts(Mapping[str, str]):
     """Text by document name, read from the cache on demand."""
 
-    def __init__(self, folder: Path, names: list[str]) -> None:
-        self._folder, self._names = folder, dict.fromkeys(names)
+    def __init__(self, folder: Path) -> None:
+        self._texts = Texts(str(folder))
 
     def __getitem__(self, name: str) -> str:
-        if name not in self._names:
-            raise KeyError(name)
-        return (self._folder / name).read_bytes().decode()
+        return self._texts.read(name).decode()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._texts.sizes)
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._texts.sizes)
 
 
 async def source_texts(
@@ -50,9 +49,7 @@ async def source_texts(
     """The text of each document that has any. With `hidden`, hidden content is there too, labelled."""
     if not documents.files:
         return {}
-    folder = await texts_folder(launcher, documents, settings, hidden=hidden)
-    unreadable = json.loads((folder / layout.UNREADABLE).read_bytes())
-    return DocumentTexts(folder / layout.TEXT_FILES, [name for name in documents.files if name not in unreadable])
+    return DocumentTexts(await texts_folder(launcher, documents, settings, hidden=hidden))
 
 
 async def texts_folder(
@@ -60,7 +57,7 @@ async def texts_folder(
 ) -> Path:
     """The folder of these documents' texts. What it lacks, or holds damaged, is parsed again."""
     facts = launcher.facts
-    parser = hashlib.sha256(repr((facts.parser_digest, sorted(facts.packages.items()))).encode()).hexdigest()[:16]
+    parser = hashlib.sha256(repr((TOOLS, facts.parser_digest, facts.packages)).encode()).hexdigest()[:16]
     root = cache_dir() / "texts" / f"{facts.parser_version}-{parser}" / ("hidden" if hidden else "visible")
     folder = root / "sets" / documents.digest
     if not is_trusted(folder):
@@ -118,31 +115,34 @@ class _Filling:
         for name, result in zip(names, json.loads(results), strict=True):
             path = self._text_path(name)
             if "text" in result:
-                write_atomic(path, result["text"])
+                text = result["text"]
+                content = (text + result.get("readings", "")).encode()
+                write_atomic(path, content)
                 path.chmod(0o444)
-                write_atomic(
-                    path.with_suffix(".sha256"), hashlib.sha256(result["text"].encode(errors="replace")).hexdigest()
-                )
+                sizes = [len(text.encode()), len(text), text.count("\n") + 1]
+                write_atomic(path.with_suffix(".json"), json.dumps([hashlib.sha256(content).hexdigest(), sizes]))
             else:
                 self._problems[path] = result["problem"]
 
     def _assemble(self, folder: Path) -> None:
         partial = folder.with_name(f"{folder.name}.partial-{os.urandom(4).hex()}")
-        (partial / layout.TEXT_FILES).mkdir(parents=True)
-        unreadable = {}
+        (partial / FILES).mkdir(parents=True)
+        sizes, unreadable = {}, {}
         for name in self._documents.files:
-            text, link = self._text_path(name), partial / layout.TEXT_FILES / name
+            text, link = self._text_path(name), partial / FILES / name
             link.parent.mkdir(parents=True, exist_ok=True)
             if text in self._problems:
                 unreadable[name] = self._problems[text]
             else:
                 link_or_copy(text, link)
-        (partial / layout.UNREADABLE).write_text(json.dumps(unreadable))
+                sizes[name] = json.loads(text.with_suffix(".json").read_bytes())[1]
+        (partial / SIZES).write_text(json.dumps(sizes))
+        (partial / UNREADABLE).write_text(json.dumps(unreadable))
         publish(partial, folder)
 
 
 def _is_whole(text: Path) -> bool:
     try:
-        return text.with_suffix(".sha256").read_bytes() == file_hash(text).encode()
-    except OSError:
+        return bool(json.loads(text.with_suffix(".json").read_bytes())[0] == file_hash(text))
+    except (OSError, ValueError, LookupError, TypeError):
         return False

@@ -235,6 +235,12 @@ def test_a_want_of_memory_counts_even_if_the_engine_missed_its_last_report():
     assert _read_events({"die": died}, None, True).lost
 
 
+@pytest.mark.parametrize(("killed", "lost"), [("true", False), ("false", True)])
+def test_podman_marks_a_want_of_memory_on_the_death_itself(killed, lost):
+    died = {"Actor": {"Attributes": {"exitCode": "137", "oomKilled": killed}}}
+    assert _read_events({"die": died}, None, True).lost == lost
+
+
 async def test_a_silent_server_is_not_the_engines_fault(launcher):
     channel = await launcher.start(())
     found = await channel.diagnose()

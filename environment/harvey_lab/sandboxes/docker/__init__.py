@@ -96,12 +96,14 @@ def _read_events(last: dict[str, Any], state: str | None, ended: bool) -> Diagno
         if ended:
             return Diagnosis(True, "The connection to the Docker engine was cut")
         return Diagnosis(False, "The tool server stopped answering")
-    status = int(last["die"]["Actor"]["Attributes"]["exitCode"])
+    death = last["die"]["Actor"]["Attributes"]
+    status = int(death["exitCode"])
     if status == 0:  # The server ends well only when its stdin closes.
         return Diagnosis(True, "The connection to the Docker engine was cut")
     if status == _SIGKILLED:
         # However old. A busy engine can miss the one that ends a container, but the agent's commands die first.
-        if "oom" in last:
+        # Podman has no such event, and marks the death instead.
+        if "oom" in last or str(death.get("oomKilled")).lower() == "true":
             return Diagnosis(False, "The container ran out of memory")
         return Diagnosis(True, "The container's first process was killed from outside")
     return Diagnosis(False, f"The tool server exited with status {status}")

@@ -37,7 +37,7 @@ _SITE = f"lib/python{sysconfig.get_python_version()}{'t' if 't' in sys.abiflags 
 _FOR_VISION = "pillow"
 _NOT_PYTHON_ITSELF = ("site-packages", "dist-packages")
 _UNUSED_DAYS = 30
-_PARSE_DOC = f"#!{VENV}/bin/python -I\nimport sys\nfrom parse_doc.cli import main\nsys.exit(main())\n"
+_PARSE_DOC = f"#!{VENV}/bin/python -I\nimport sys\nfrom lab import run_parse_doc\nsys.exit(run_parse_doc())\n"
 
 
 @dataclass(frozen=True)
@@ -133,6 +133,7 @@ def _copy_packages(root: Path, distributions: list[metadata.Distribution], ours:
                     shutil.copyfile(compiled, target.parent / "__pycache__" / compiled.name)
     for place, source in ours.items():
         shutil.copytree(source, root / place, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    shutil.copy2(root / _SITE / "lab_tools/lab.py", root / _SITE)
     compileall.compile_dir(root / _SITE, ddir=f"{VENV}/{_SITE}", quiet=2, optimize=0)
 
 
@@ -155,7 +156,7 @@ def _make_venv(root: Path, python: Path, mounts: dict[str, Path]) -> None:
 
 def _compile_standard_library() -> None:
     """uv's Pythons come uncompiled. Importing leaves the bytecode that a sandbox, being read-only, never could."""
-    modules = "runpy, lab_tools.server, lab_tools.search, parse_doc.cli, docx, openpyxl"
+    modules = "runpy, lab_tools.server, lab_tools.search, wcmatch.glob, parse_doc.cli, docx, openpyxl"
     subprocess.run([sys.executable, "-I", "-c", f"import {modules}"], umask=0o022, capture_output=True, check=False)
 
 
