@@ -10,7 +10,7 @@ from email.utils import format_datetime
 import pytest
 
 from harvey_lab.records.journal import Journal
-from harvey_lab.scoring.grading import check_judges
+from harvey_lab.scoring.grading import check_judges, readable_chars
 from harvey_lab.scoring.judge import process_state
 from harvey_lab.scoring.judge.session import JudgeSession
 from harvey_lab.scoring.judge.trial_calls import try_judges
@@ -189,6 +189,19 @@ async def test_a_judge_that_cannot_take_long_work_gives_an_error_with_the_remedy
     with pytest.raises(TooLongError, match=r"no request of this size.*--judge-model"):
         await graded(judge, rubric(9), [memo("point-1. " * 3000)], judge_attempts=3)
     assert len({request.files["memo.docx"] for request in judge.requests}) == 3
+
+
+@pytest.mark.parametrize("files", [1, 3])
+async def test_work_of_the_readable_size_fits_the_judges_listed_window(judge, files):
+    judge.window, names = 32_768, [f"memo-{n}.md" for n in range(files)]
+    judge.fault = lambda request: 400 if len(request.text) // 3 + request.body["max_tokens"] > judge.window else None
+    chars = await readable_chars(rubric(1, names), JudgeSettings(**judge.settings()), 600_000)
+    work = [memo(("point-1. " * chars)[:chars], name) for name in names]
+    assert chars * files > 80_000 and (await graded(judge, rubric(1, names), work)).reward == 1
+
+
+async def test_the_standard_judge_can_read_the_standard_limit():
+    assert await readable_chars(rubric(), JudgeSettings(), 600_000) == 600_000
 
 
 async def test_figures_that_overflow_where_prose_of_their_length_would_fit_are_not_blamed(judge):

@@ -91,13 +91,15 @@ class ScriptedJudge:
     fault(request): None to answer as scripted, else an HTTP status, a name in FAULTS, or a Reply.
     trial(request): None, or a Reply, for the call that precedes a run. Such calls are in `trials`, not `requests`.
     usage: a dict, or a function of the request. served: the model that replies name; by default the one asked for.
+    window: the context that its list of models gives.
     """
 
-    def __init__(self, verdict=None, *, rating=None, fault=None, usage=USAGE, served=None, delay=0.0):
+    def __init__(self, verdict=None, *, rating=None, fault=None, usage=USAGE, served=None, delay=0.0, window=None):
         self.verdict = verdict or (lambda criterion, files: True)
         self.rating = rating or (lambda request: BEST_RATING)
         self.fault = fault or (lambda request: None)
         self.usage, self.served, self.delay = usage, served, delay
+        self.window = window
         self.requests = []
         self.trials, self.trial = [], lambda request: None
         self.peak_in_flight = 0
@@ -106,7 +108,7 @@ class ScriptedJudge:
         self._lock = threading.Lock()
 
     def __enter__(self):
-        self._server = Loopback(self._serve)
+        self._server = Loopback(self._serve, lambda: {"data": [{"max_model_len": self.window}]})
         self.base_url = self._server.base_url
         self.flags = ["--judge-base-url", self.base_url, "--judge-key-var", KEY_VAR]
         self._had_key = KEY_VAR in os.environ

@@ -4,20 +4,29 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from statistics import fmean
 from typing import Literal
 
 from harvey_lab.records.journal import Answer, Journal
-from harvey_lab.scoring.judge.batches import Batches
-from harvey_lab.scoring.judge.session import prepare
+from harvey_lab.scoring.judge.session import JudgeSession, Prefix, Question, prepare, question_key
+from harvey_lab.scoring.judge.state import system_prompt, window_of
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.criteria import Criterion, Rubric
 from lab_rubric.deliverables import Deliverable
 from lab_rubric.errors import JudgeError
 from lab_rubric.frozen import Frozen
+from lab_rubric.prompting import render
+from lab_rubric.replies import JudgedText, read_verdicts
 from lab_rubric.results import CriterionResult, Spend, Verdict, Vote
 from lab_rubric.reward import after_length_penalty, earned, length_of
+
+_CHARS_A_TOKEN = 3
+"""Legal prose has over four, and a table of figures fewer."""
+_FENCE_CHARS = 300
+_LEAST_READABLE = 1_000
 
 
 class Grade(Frozen):
@@ -50,7 +59,7 @@ async def grade(
     }
     decided = await asyncio.to_thread(_decide_without_judge, rubric, seen, settings, sources or {})
 
-    batches = Batches(rubric, settings, journal)
+    batches = _Batches(rubric, settings, journal)
     failure = None
     try:
         await batches.run(
@@ -86,13 +95,28 @@ async def grade(
 
 
 def judge_calls(rubric: Rubric, settings: JudgeSettings) -> int:
-    """The calls that one rollout needs if every file is there and no call fails."""
+    """Count the calls that one rollout needs if every file is there and no call fails."""
     groups = Counter(
         (frozenset(criterion.deliverables or rubric.deliverables), settings.shows_changes(criterion))
         for criterion in rubric.criteria
         if criterion.check is None
     )
     return len(settings.panel) * sum(math.ceil(size / settings.criteria_per_call) for size in groups.values())
+
+
+async def readable_chars(rubric: Rubric, settings: JudgeSettings, most: int) -> int:
+    """Find how long each deliverable may be, up to `most`, so that every judge whose window is known can read them."""
+    judged = [criterion for criterion in rubric.criteria if criterion.check is None]
+    if not judged:
+        return most
+    files = max(len(criterion.deliverables or rubric.deliverables) for criterion in judged) or 1
+    longest = sorted(judged, key=lambda criterion: len(criterion.match_criteria))[-settings.criteria_per_call :]
+    prompt = system_prompt(settings) + rubric.title + rubric.instructions + render("question", criteria=longest)
+    for judge in settings.panel:
+        if window := await window_of(judge):
+            room = (window - min(judge.max_tokens, window // 2)) * _CHARS_A_TOKEN - len(prompt)
+            most = min(most, max(_LEAST_READABLE, (room // files - _FENCE_CHARS) // 1000 * 1000))
+    return most
 
 
 async def check_judges(settings: JudgeSettings) -> None:
@@ -189,3 +213,79 @@ def _panel_metrics(results: Sequence[CriterionResult], settings: JudgeSettings) 
     if pairs := [a.verdict == b.verdict for result in results for a, b in combinations(result.votes, 2)]:
         metrics["lab_judge_agreement"] = fmean(pairs)
     return metrics
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The criteria that see the same text."""
+
+    prefix: Prefix
+    work: JudgedText
+    criteria: list[Criterion]
+
+
+class _Batches:
+    """Puts a rollout's criteria to each judge, in batches that share a prefix, skipping what the journal holds."""
+
+    def __init__(self, rubric: Rubric, settings: JudgeSettings, journal: Journal) -> None:
+        self._rubric = rubric
+        self._settings = settings
+        self._journal = journal
+        self._keys: dict[str, dict[str, str]] = {}
+        """Criterion id, then judge, to the journal's key."""
+
+    def answers(self, criterion: Criterion) -> dict[str, Answer]:
+        """Give the answers by judge, in the panel's order, as far as they have arrived."""
+        return {name: answer for name, key in self._keys[criterion.id].items() if (answer := self._journal.get(key))}
+
+    async def run(self, criteria: Sequence[tuple[Criterion, Sequence[Deliverable]]]) -> None:
+        judges = self._settings.named_judges()
+        size = self._settings.criteria_per_call
+        batches = []
+        for group in self._groups(criteria):
+            for criterion in group.criteria:
+                tail = render("question", criteria=[criterion])
+                keys = {name: question_key(name, judge, group.prefix, tail) for name, judge in judges.items()}
+                self._keys[criterion.id] = keys
+            for start in range(0, len(group.criteria), size):
+                for name in judges:
+                    if batch := self._unanswered(name, group.criteria[start : start + size]):
+                        batches.append((name, group, batch))
+        if batches:
+            await prepare(self._settings)
+            session = JudgeSession(self._settings, self._journal)
+            await session.run(self._ask(session, *batch) for batch in batches)
+
+    def _unanswered(self, name: str, criteria: Sequence[Criterion]) -> list[Criterion]:
+        return [criterion for criterion in criteria if self._journal.get(self._keys[criterion.id][name]) is None]
+
+    async def _ask(self, session: JudgeSession, name: str, group: _Group, batch: Sequence[Criterion]) -> None:
+        # An answer covers at least one criterion, so this ends.
+        while batch := self._unanswered(name, batch):
+            read = partial(read_verdicts, ids=[criterion.id for criterion in batch], work=group.work)
+            answer = await session.ask(name, Question(group.prefix, render("question", criteria=batch), read))
+            for criterion in batch:
+                value = answer.value.get(criterion.id)
+                if value or answer.unjudgeable:
+                    own = answer.model_copy(update={"value": value or {}})
+                    self._journal.save(self._keys[criterion.id][name], own)
+
+    def _groups(self, criteria: Sequence[tuple[Criterion, Sequence[Deliverable]]]) -> list[_Group]:
+        groups: dict[tuple[tuple[str, str, str], ...], _Group] = {}
+        for criterion, files in criteria:
+            show_changes = self._settings.shows_changes(criterion)
+            view = tuple((file.name, file.status, file.view(show_changes=show_changes)) for file in files)
+            if view not in groups:
+                prefix = Prefix(system_prompt(self._settings), self._work(view))
+                groups[view] = _Group(prefix, JudgedText("\n".join(text for _, _, text in view)), [])
+            groups[view].criteria.append(criterion)
+        return list(groups.values())
+
+    def _work(self, view: Sequence[tuple[str, str, str]]) -> str:
+        # Why a file is unreadable is left out: a parser's message may repeat text that the agent chose.
+        files = [
+            {"name": name, "text": text, "status": "unreadable" if status == "unreadable" else "missing"}
+            for name, status, text in view
+        ]
+        instructions = self._rubric.instructions.strip() if self._settings.judge_sees_instructions else ""
+        return render("work", title=self._rubric.title, instructions=instructions, files=files)

@@ -1,6 +1,7 @@
 """What leaves for each endpoint, and what is made of the answer."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -8,7 +9,7 @@ from harvey_lab.models.apis import APIS
 from harvey_lab.models.apis.base import Style
 from harvey_lab.models.client import Client, forget
 from harvey_lab.models.endpoints import Endpoint, cache_request, checked_address, usual_api
-from harvey_lab.models.failures import AccountError, OutageError, RejectionError
+from harvey_lab.models.failures import AccountError, CallFailedError, OutageError, RejectionError, failure_of
 from harvey_lab.models.messages import Message, Request, ToolCall
 from harvey_lab.models.prices import ModelRates, Prices
 from support.loopback import Loopback
@@ -55,12 +56,14 @@ def serve():
     servers = []
 
     def serve(answer, api="chat", key="the-secret"):
-        """`answer(body)` gives a status and a body."""
+        """`answer(body)` gives a status, and a body or a stream's pieces."""
         bodies = []
 
         def handle(http, data):
             bodies.append(json.loads(data))
             status, body = answer(bodies[-1])
+            if isinstance(body, list):
+                return http.send_slowly(body)
             http.send_whole(status, body if isinstance(body, str) else json.dumps(body))
 
         servers.append(Loopback(handle))
@@ -195,3 +198,131 @@ def test_usage_is_priced_as_the_provider_bills_it(usage, tokens, dollars):
     for spend in (own.spend("m", usage), Prices().spend("gpt-6-sol", usage)):
         assert (spend.input_tokens, spend.cached_tokens, spend.cache_write_tokens, spend.output_tokens) == tokens
         assert spend.dollars == pytest.approx(dollars)
+
+
+def events(*each):
+    return [f"data: {json.dumps(event)}\n\n" if isinstance(event, dict) else event for event in each]
+
+
+START = {"type": "message_start", "message": {"usage": {"input_tokens": 900, "output_tokens": 1}}}
+PING, STOP = {"type": "ping"}, {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {}}
+ROLE = {"choices": [{"delta": {"role": "assistant", "content": ""}}]}
+
+
+@pytest.mark.parametrize(
+    ("api", "queue", "reply"),
+    [
+        ("anthropic", [": wait\n\n", PING, 'data: {"type":', 0.02, '"ping"}\n\n'], [START, STOP]),
+        ("chat", [": wait\n\n", {"choices": []}, {"choices": [{"delta": {}}]}], [ROLE]),
+    ],
+)
+async def test_the_listener_hears_of_progress_from_the_first_event_and_not_before(serve, api, queue, reply):
+    heard = []
+    for pieces in (queue, [*queue, *reply]):
+        client, _ = serve(lambda body, pieces=pieces: (200, events(*pieces)), api)
+        heard.append([])
+        with suppress(OutageError):
+            await client.complete(Request(HELLO), timeout=30, listener=heard[-1].append)
+    assert [any(each) for each in heard] == [False, True]
+
+
+async def test_pings_keep_a_reply_alive_while_claude_thinks_unseen(serve):
+    client, _ = serve(lambda body: (200, events(START, *[0.1, PING] * 8, STOP)), "anthropic")
+    assert (await client.complete(Request(HELLO), timeout=0.5)).finish == "stop"
+
+
+@pytest.mark.parametrize(("rest", "is_retried"), [([5], True), ([0.1, PING] * 50, False)])
+async def test_a_reply_that_never_ends_is_given_up_and_costed(serve, monkeypatch, rest, is_retried):
+    monkeypatch.setattr("harvey_lab.models.client._LONGEST_THOUGHT", 1)
+    client, _ = serve(lambda body: (200, events(START, *rest)), "anthropic")
+    with pytest.raises(CallFailedError) as raised:
+        await client.complete(Request(HELLO), timeout=0.5)
+    assert (raised.value.reply.usage["input_tokens"], isinstance(raised.value, OutageError)) == (900, is_retried)
+
+
+@pytest.mark.parametrize("code", ["bio_policy", "cyber_policy", "invalid_prompt", "image_content_policy_violation"])
+async def test_a_policy_block_inside_a_stream_is_final_and_keeps_its_usage(serve, code):
+    error = {"code": code, "message": "This request was blocked. Try again later with other content."}
+    failed = {"type": "response.failed", "response": {"error": error, "usage": {"input_tokens": 7}}}
+    client, _ = serve(lambda body: (200, events({"type": "error", **error}, failed)), "responses")
+    with pytest.raises(RejectionError) as raised:
+        await client.complete(Request(HELLO), timeout=30)
+    block = raised.value
+    assert (block.cause, block.is_final, block.reply.usage) == ("content_filter", True, {"input_tokens": 7})
+
+
+@pytest.mark.parametrize("status", [402, 429])
+@pytest.mark.parametrize(
+    ("words", "kind"),
+    [
+        ("Your prepayment credits are depleted.", AccountError),
+        ("Your project has exceeded its monthly spending cap.", AccountError),
+        ("You exceeded your current quota, please check your plan and billing details.", OutageError),
+    ],
+)
+def test_geminis_empty_account_is_told_from_its_throttle(status, words, kind):
+    body = json.dumps([{"error": {"code": status, "message": words, "status": "RESOURCE_EXHAUSTED"}}])
+    assert type(failure_of(status, body)) is kind
+
+
+def routed(**metadata):
+    return failure_of(400, {"error": {"code": 400, "message": "Provider returned error", "metadata": metadata}})
+
+
+def test_openrouters_error_type_is_read_first_and_the_providers_own_words_are_shown():
+    assert routed(error_type="token_limit_exceeded", raw="Over the token limit.").fault == "credit"
+    assert isinstance(routed(error_type="provider_unavailable"), OutageError)
+    assert routed(error_type="context_length_exceeded").is_overflow
+    assert routed(error_type="refusal").cause == "content_filter"
+    assert routed(error_type="invalid_prompt").cause == "refused"
+    wrapped = routed(raw=json.dumps({"error": {"message": "Roles must alternate."}}), provider_name="Cloudflare")
+    assert str(wrapped) == "HTTP 400: Provider returned error Roles must alternate." and not wrapped.is_from_proxy
+
+
+CALL = {"id": "c", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+SEALED = {
+    "chat": {"role": "assistant", "tool_calls": [CALL | {"extra_content": {"google": {"thought_signature": "SEAL"}}}]},
+    "responses": [{"type": "reasoning", "encrypted_content": "SEAL"}],
+    "anthropic": [{"type": "redacted_thinking", "data": "SEAL"}],
+}
+
+
+@pytest.mark.parametrize(
+    ("api", "error"),
+    [
+        ("chat", {"message": "Corrupted thought signature."}),
+        ("responses", {"message": "It could not be verified.", "code": "invalid_encrypted_content"}),
+        ("anthropic", {"message": "Invalid `data` in `redacted_thinking` block"}),
+    ],
+)
+async def test_a_conversation_goes_on_without_the_seals_that_its_provider_refuses(serve, api, error):
+    client, bodies = serve(lambda body: (400, {"error": error}) if "SEAL" in str(body) else (200, DONE), api)
+    call = ToolCall("c", "read", "{}")
+    history = [Message("assistant", tool_calls=(call,), native={api: SEALED[api]}), Message("tool", "x", answers=call)]
+    for _ in range(2):
+        await client.complete(Request([*HELLO, *history]), timeout=30)
+    assert len(bodies) == 3 and "read" in str(bodies[-1])
+    assert ("skip_thought_signature_validator" in str(bodies[-1])) == (api == "chat")
+
+
+@pytest.mark.parametrize(
+    "words", ["Exceeded maximum number of images (50) allowed.", "Too much media: 0 document pages + 51 images > 50"]
+)
+async def test_the_oldest_pictures_are_left_out_when_there_are_too_many(serve, words):
+    client, bodies = serve(lambda body: (400, {"error": words}) if str(body).count("data:") > 50 else (200, DONE))
+    results = [Message("tool", "Read.", (f"data:,{n};",), answers=ToolCall(f"c{n}", "read", "{}")) for n in range(51)]
+    await client.complete(Request([*HELLO, *results]), timeout=30)
+    sent = str(bodies[-1])
+    assert "data:,50;" in sent and "data:,0;" not in sent and sent.count("Read it again") == 25
+
+
+@pytest.mark.parametrize(
+    ("arguments", "tokens", "finish"), [('{"a": "b', 8, "length"), ('{"a": "b', 7, "stop"), ('{"a": 1}', 8, "stop")]
+)
+async def test_a_call_that_ran_into_the_limit_was_cut_off_although_vllm_calls_it_whole(
+    serve, arguments, tokens, finish
+):
+    message = {"tool_calls": [{"id": "c", "function": {"name": "write", "arguments": arguments}}]}
+    body = {"choices": [{"message": message, "finish_reason": "tool_calls"}], "usage": {"completion_tokens": tokens}}
+    client, _ = serve(lambda _: (200, body))
+    assert (await client.complete(Request(HELLO, fields={"max_tokens": 8}), timeout=30)).finish == finish

@@ -4,17 +4,19 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import NoReturn
 
 from harvey_lab.models.address import Judge
 from harvey_lab.models.client import Client
 from harvey_lab.models.failures import AccountError, remedy
 from harvey_lab.models.messages import Message, Request
+from harvey_lab.models.prices import context_window
 from harvey_lab.records.journal import content_key
 from harvey_lab.scoring.judge.process_state import per_process
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import InputError, JudgeRefusedError, LabError
+from lab_rubric.prompting import guidance, render
 
 REFUSAL_SECONDS = 60
 """How long a refusal stops calls, so that a long-lived server recovers once the account is topped up."""
@@ -25,6 +27,18 @@ def read_key(judge: Judge) -> str:
         return judge.endpoint().key
     except InputError as error:
         raise JudgeRefusedError(str(error)) from None
+
+
+def system_prompt(settings: JudgeSettings) -> str:
+    return render("reading", guidance=guidance(settings.judge_prompt), batched=settings.criteria_per_call > 1)
+
+
+async def window_of(judge: Judge) -> int | None:
+    """Find a judge's window in tokens. Only a server of the user's own is asked, since no key may be set yet."""
+    if not judge.is_providers_own:
+        with suppress(InputError):
+            return await Client(judge.endpoint(), role="judge").context_window(Request(()))
+    return await asyncio.to_thread(context_window, judge.model, judge.base_url)
 
 
 def retry_waits(settings: JudgeSettings) -> list[float]:

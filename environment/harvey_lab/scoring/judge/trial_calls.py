@@ -8,10 +8,10 @@ from harvey_lab.models.failures import AccountError, CallFailedError
 from harvey_lab.models.messages import Message, Reply
 from harvey_lab.records.journal import Answer
 from harvey_lab.scoring.judge.process_state import shared_memo
-from harvey_lab.scoring.judge.state import JudgeState, retry_waits
+from harvey_lab.scoring.judge.state import JudgeState, retry_waits, system_prompt
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import JudgeError, JudgeRefusedError
-from lab_rubric.prompting import guidance, render
+from lab_rubric.prompting import render
 
 _MOST_TRIES = 8
 _NOTE = "This call only checks the connection."
@@ -35,10 +35,9 @@ async def try_judges(settings: JudgeSettings) -> None:
 async def try_judge(state: JudgeState, settings: JudgeSettings) -> Reply:
     """Ask one criterion in the real prompt, since a provider may refuse the prompt itself."""
     state.check_not_refused()
-    system = render("reading", guidance=guidance(settings.judge_prompt), batched=settings.criteria_per_call > 1)
     work = render("work", title="Write a note", instructions="", files=[{"name": "note.md", "text": _NOTE}])
     user = work + render("question", criteria=[{"id": "C-1", "title": "Purpose", "match_criteria": _CRITERION}])
-    request = state.request([Message("system", system), Message("user", user)])
+    request = state.request([Message("system", system_prompt(settings)), Message("user", user)])
     waits = retry_waits(settings)[: _MOST_TRIES - 1]
     try:
         return await try_out(state.client, request, timeout=settings.judge_timeout, waits=waits)
