@@ -4,13 +4,14 @@ import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from harvey_lab.models import transport
 from harvey_lab.models.adaptation import REPLY_LIMITS, Adapter, Omissions, Plan, reply_limit
 from harvey_lab.models.apis import APIS
 from harvey_lab.models.apis.base import Style
 from harvey_lab.models.blame import retried
-from harvey_lab.models.endpoints import Endpoint, at_maker
+from harvey_lab.models.endpoints import Endpoint, at_maker, cache_header
 from harvey_lab.models.failures import (
     AccountError,
     CallFailedError,
@@ -21,6 +22,7 @@ from harvey_lab.models.failures import (
 )
 from harvey_lab.models.messages import ApiName, Json, Message, Reply, Request, an_object, objects
 from harvey_lab.models.prices import context_window
+from harvey_lab.models.transport import Listener
 from harvey_lab.models.usage import tokens_of
 
 TRIAL = (
@@ -34,6 +36,9 @@ _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_cont
 _SMALLEST_WINDOW = 1024
 _LONGEST_THOUGHT = 10
 """In timeouts."""
+_FLEX_SECONDS = 900
+"""How long the `flex` tier may keep a call waiting, or go on saying that it has no room for it."""
+_FLEX_WAITS = [min(0.1 * 1.2**tries, 30) for tries in range(57)]
 
 
 class _TruncationWatch:
@@ -101,7 +106,7 @@ class Client:
         *,
         timeout: float,
         headers: Mapping[str, str] | None = None,
-        listener: transport.Listener = lambda progress: None,
+        listener: Listener = lambda progress: None,
     ) -> Reply:
         """Send one request. It is repeated only to follow a provider that says, at no cost, how to send it.
 
@@ -110,16 +115,11 @@ class Client:
         limit = self._first_limit or _HIGHEST_LIMIT
         plan = self._plan(request, limit)
         while True:
-            api = APIS[plan.api](plan.style)
-            api.longest_thought = _LONGEST_THOUGHT * timeout
-            body = api.body(self.endpoint.model, plan.request)
+            send = self._send_when_free if plan.request.fields.get("service_tier") == "flex" else self._send
             try:
-                reply = await transport.post(
-                    self.endpoint, api, body, timeout=timeout, headers=headers or {}, listener=listener
-                )
+                reply = await send(plan, timeout, headers or {}, listener)
                 break
             except CallFailedError as failure:
-                failure.reply = failure.reply or api.unfinished()
                 if failure.reply or not isinstance(failure, RejectionError | AccountError):
                     raise
                 self._adapter.learn(failure, plan)
@@ -141,6 +141,37 @@ class Client:
             reply = replace(reply, finish="length")
         is_out_of_room = reply.finish == "length" and limit < self._first_limit
         return replace(reply, finish="context_full") if is_out_of_room else reply
+
+    async def _send(self, plan: Plan, timeout: float, headers: Mapping[str, str], listener: Listener) -> Reply:
+        endpoint, request, api = self.endpoint, plan.request, APIS[plan.api](plan.style)
+        api.longest_thought = _LONGEST_THOUGHT * timeout
+        body = api.body(endpoint.model, request)
+        headers = {**cache_header(endpoint, plan.api, request.cache_key), **headers}
+        try:
+            reply = await transport.post(endpoint, api, body, timeout=timeout, headers=headers, listener=listener)
+        except CallFailedError as failure:
+            failure.reply = failure.reply or api.unfinished()
+            raise
+        # Not every provider names the tier in its reply. Vertex takes it only from a header.
+        asked = request.fields.get("service_tier") if endpoint.provider != "vertex" else None
+        return replace(reply, service_tier=str(asked)) if asked and not reply.service_tier else reply
+
+    async def _send_when_free(
+        self, plan: Plan, timeout: float, headers: Mapping[str, str], listener: Listener
+    ) -> Reply:
+        """Wait for the `flex` tier. Its refusals for want of room cost nothing, and are not failed tries."""
+
+        def is_full(failure: CallFailedError) -> bool:
+            is_unpaid_outage = isinstance(failure, OutageError) and not (failure.reply or failure.account)
+            return is_unpaid_outage and failure.status in (429, 503)
+
+        send = partial(self._send, plan, max(timeout, _FLEX_SECONDS), headers, listener)
+        try:
+            return await retried(send, waits=_FLEX_WAITS, sleep=asyncio.sleep, again=is_full)
+        except OutageError as outage:
+            if is_full(outage):
+                raise CallFailedError(f"the flex tier had no room for 15 minutes ({outage})", outage.status) from None
+            raise
 
     def _needs_limit(self, request: Request) -> bool:
         return self.api(request) == "anthropic" and not request.fields.keys() & REPLY_LIMITS.keys()

@@ -174,7 +174,7 @@ def cache_request(model: str, base_url: str, api: ApiName) -> CacheRequest | Non
 
 def cache_header(endpoint: Endpoint, api: ApiName, cache_key: str) -> dict[str, str]:
     """Send related calls to one of xAI's servers, without which most of them miss its cache."""
-    is_grok = family(served_as(endpoint.model, endpoint.base_url)).startswith("grok") or "grok" in endpoint.model
+    is_grok = provider_at(endpoint.base_url) is XAI or family(endpoint.model).startswith("grok")
     return {"x-grok-conv-id": cache_key} if is_grok and api == "chat" and cache_key else {}
 
 

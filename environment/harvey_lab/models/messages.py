@@ -100,10 +100,22 @@ class Reply:
     system_fingerprint: str = ""
     service_tier: str = ""
 
+    def served_as(self, asked_for: str) -> str:
+        """Name the model that answered. DeepSeek puts new weights behind old ids, so its fingerprint is added.
+
+        Other providers' fingerprints change from one server to the next, and would make one model look like many.
+        """
+        is_deepseek = "/" not in asked_for and any(name.startswith("deepseek") for name in (asked_for, self.model))
+        return f"{self.model} ({self.system_fingerprint})" if is_deepseek and self.system_fingerprint else self.model
+
+
+_DECODER = json.JSONDecoder(strict=False)
+"""Made once: `json.loads` with an option makes a new one for each event of a stream."""
+
 
 def json_object(text: str | bytes) -> Json | None:
     try:
-        value = json.loads(text, strict=False)
+        value = _DECODER.decode(text) if isinstance(text, str) else json.loads(text, strict=False)
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None

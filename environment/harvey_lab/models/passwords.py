@@ -30,7 +30,7 @@ def masked(text: str, mask: str = MASK) -> str:
     """Replace the login, and any key in the query, of each URL in the text."""
 
     def hide(found: re.Match[str]) -> str:
-        return found[1] + mask if found[2].strip("*") else found[0]
+        return found[0] if mask and not found[2].strip("*") else found[1] + mask
 
     return _SECRET_PARAMETER.sub(hide, _LOGIN.sub(hide, text))
 
@@ -70,7 +70,7 @@ def masked_fields(fields: Any, mask: str = MASK) -> Any:
     if isinstance(fields, list):
         return [masked_fields(each, mask) for each in fields]
     if not isinstance(fields, dict) or "properties" in fields:  # A schema may describe a field called "password".
-        return masked(fields) if isinstance(fields, str) else fields
+        return masked(fields, mask) if isinstance(fields, str) else fields
     return {
         name: mask if value and _SECRET_FIELD.search(name) else masked_fields(value, mask)
         for name, value in fields.items()

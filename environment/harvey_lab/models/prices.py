@@ -1,4 +1,4 @@
-"""Tokens and seconds in dollars: the provider's own figure, else the user's price file, else `genai-prices`."""
+"""Prices tokens and seconds: by the provider's own figure, else the user's price file, else `genai-prices`."""
 
 import json
 import tomllib
@@ -45,7 +45,7 @@ class ModelRates(Frozen):
     cached_input: Dollars | None = None
     """The same as `input` if omitted."""
     cache_write: Dollars | None = None
-    """Likewise."""
+    """The same as `input` if omitted."""
     output: Dollars
 
     def dollars(self, tokens: Spend) -> float:
@@ -90,7 +90,7 @@ class Prices(Frozen):
         return _load(file, status.st_mtime_ns, status.st_size)
 
     def spend(self, model: str, usage: Mapping[str, Any] | None, base_url: str | None = None) -> Spend:
-        """One call, from the `usage` of its reply. A reply that reports none has an unknown cost."""
+        """Price one call from the `usage` of its reply. A reply that reports none has an unknown cost."""
         tokens = tokens_of(usage)
         if tokens.dollars is None and has_counts(usage):
             tier = str((usage or {}).get("service_tier") or "")
@@ -98,9 +98,10 @@ class Prices(Frozen):
         return tokens
 
     def reply_spend(self, model: str, reply: Reply, base_url: str | None) -> Spend:
-        """Under the id that the reply names, if the one that was asked for has no price."""
-        spend = self.spend(model, reply.usage, base_url)
-        return self.spend(reply.model, reply.usage, base_url) if spend.dollars is None and reply.model else spend
+        """Price a reply at its tier, and under the id that it names if the one that was asked for has no price."""
+        usage = reply.usage and reply.usage | {"service_tier": reply.service_tier}
+        spend = self.spend(model, usage, base_url)
+        return self.spend(reply.model, usage, base_url) if spend.dollars is None and reply.model else spend
 
     def dollars(self, model: str, tokens: Spend, base_url: str | None = None, tier: str = "") -> float | None:
         """Price one call with these tokens, or give None. A price file's rates hold at every service tier."""
@@ -117,7 +118,7 @@ class Prices(Frozen):
 
 
 def list_price(model: str, tokens: Spend, base_url: str | None, when: datetime, tier: str = "") -> float | None:
-    """The endpoint's published price if `genai-prices` knows it, else that of the model's maker."""
+    """Give the endpoint's published price if `genai-prices` knows it, else that of the model's maker."""
     if (listed := _listing(model, base_url)) is None:
         return None
     from genai_prices import Usage
@@ -139,7 +140,7 @@ def list_price(model: str, tokens: Spend, base_url: str | None, when: datetime, 
 
 
 def context_window(model: str, base_url: str | None) -> int | None:
-    """In tokens, if the price table has it."""
+    """Look up a model's context, in tokens."""
     listed = _listing(model.lower(), base_url) or _listing(served_as(model, base_url).lower(), base_url)
     return listed[1].context_window if listed else None
 
@@ -167,7 +168,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 @lru_cache(maxsize=8)
 def _load(path: Path, modified: int, size: int) -> Prices:
     text = read_text(path, "price file")
-    is_json = text.startswith("{") or path.suffix.lower() == ".json"
+    is_json = path.suffix.lower() == ".json" or text.startswith("{")
     try:
         return Prices.model_validate(json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text))
     except ValidationError as error:

@@ -55,6 +55,8 @@ async def post(
     # Azure's Responses API repeats the deployment's name in the body, and names the model only here.
     if served := response.headers.get("x-ms-served-model"):
         reply = replace(reply, model=served)
+    if tier := response.headers.get("x-gemini-service-tier"):
+        reply = replace(reply, service_tier=tier)
     remember_served(endpoint, reply.model)
     return reply
 

@@ -1,4 +1,4 @@
-"""What calls used, read from each provider's own form of `usage`."""
+"""Reads what a call used from each provider's own form of `usage`."""
 
 import math
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ _REASONING = (
 
 
 def tokens_of(usage: Mapping[str, Any] | None) -> Spend:
-    """One call. Its `dollars` are the provider's own figure, or None."""
+    """Count one call. Its `dollars` are the provider's own figure, or None."""
     numbers = _numbers(usage)
     reads, writes = (max(numbers.get(name, 0) for name in names) for names in (_CACHE_READS, _CACHE_WRITES))
     inputs, outputs = _first(numbers, *_INPUT), _first(numbers, *_OUTPUT)
@@ -68,7 +68,7 @@ def _stated_dollars(numbers: Mapping[str, float], is_byok: object) -> float | No
 
 
 def _numbers(usage: Mapping[str, Any] | None) -> dict[str, float]:
-    """The usable numbers, by dotted name."""
+    """Collect the usable numbers, by dotted name."""
     found = {}
     for name, value in (usage or {}).items():
         for inner, number in value.items() if isinstance(value, dict) else [("", value)]:

@@ -58,3 +58,38 @@ def test_a_missing_variable_is_named(monkeypatch):
 )
 def test_only_a_providers_own_address_and_key_are_its_own(fields, is_own):
     assert Judge(**fields).is_providers_own == is_own
+
+
+@pytest.mark.parametrize(
+    ("fields", "added"),
+    [
+        ({"model": "claude-sonnet-4-6"}, {"thinking": {"type": "adaptive"}}),
+        ({"model": "claude-opus-5"}, {"thinking": {"type": "adaptive"}}),
+        ({"model": "claude-sonnet-4-20250514"}, {"thinking": {"type": "enabled", "budget_tokens": 2048}}),
+        (
+            {"model": "us.anthropic.claude-haiku-4-5-20251001-v1:0", "provider": "bedrock", "base_url": LOCAL},
+            {"thinking": {"type": "enabled", "budget_tokens": 2048}},
+        ),
+        ({"model": "gemini-3.8-flash"}, {"reasoning_effort": "high"}),
+    ],
+)
+def test_thinking_turns_on_claudes_and_geminis_switch(fields, added):
+    without, thinking = (Judge(**fields, thinking=switch).request_fields() for switch in (False, True))
+    assert {name: value for name, value in thinking.items() if name not in without} == added
+    assert ("temperature" in thinking) == ("gemini" in fields["model"])
+
+
+@pytest.mark.parametrize(
+    "extra", [{"extra_headers": {"X-Key": "hush"}}, {"api_key": "hush"}, {"servers": [{"url": "https://a:hush@b"}]}]
+)
+def test_a_secret_among_a_judges_fields_is_refused_and_never_saved(extra):
+    judge = Judge(base_url=LOCAL, extra_body=extra)
+    with pytest.raises(InputError, match="`headers` on a judge"):
+        judge.endpoint()
+    assert "hush" not in judge.model_dump_json() + str(judge.request_fields())
+
+
+def test_ordinary_fields_are_not_taken_for_secrets():
+    schema = {"json_schema": {"schema": {"properties": {"password": {"type": "string"}}}}}
+    extra = {"prompt_cache_key": "a", "max_tokens": 9, "stop": ["***"], "response_format": schema}
+    assert Judge(base_url=LOCAL, extra_body=extra).endpoint() and Judge(extra_body=extra).extra_body == extra

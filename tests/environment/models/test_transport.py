@@ -13,8 +13,9 @@ import pytest
 from harvey_lab.errors import InputError
 from harvey_lab.models.address import ModelAddress
 from harvey_lab.models.client import TRIAL, Client
-from harvey_lab.models.failures import AccountError, OutageError
+from harvey_lab.models.failures import AccountError, CallFailedError, OutageError
 from harvey_lab.models.messages import Request
+from harvey_lab.models.prices import Prices, Spend
 from support.loopback import Loopback
 
 DONE = {"content": [{"type": "text", "text": "Hi."}], "output": [], "choices": [{"message": {"content": "Hi."}}]}
@@ -144,3 +145,56 @@ print(*sys.modules.keys() & {{"openai", "anthropic", "httpx", "boto3", "aiohttp"
 """
     ran = subprocess.run([sys.executable, "-W", "error", "-c", code], capture_output=True, text=True)
     assert (ran.stdout, ran.stderr) == ("aiohttp\n", "")
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_xai_is_told_which_calls_share_a_prefix(serve, api):
+    server = serve()
+    await ask(server.base_url, Request(TRIAL, cache_key="rollout-1", continues=True), model="grok-4.7", api=api)
+    _, headers, body = server.seen[0]
+    assert (headers["x-grok-conv-id"] if api == "chat" else body["prompt_cache_key"]) == "rollout-1"
+
+
+def reply_with(**fields):
+    return json.dumps(DONE | {"usage": {"prompt_tokens": 1000, "completion_tokens": 100}} | fields)
+
+
+async def test_a_deployments_name_is_cached_and_priced_as_the_model_that_answers(serve):
+    server = serve(lambda http: http.send_whole(200, reply_with(model="gpt-6-sol-2026-10-01")))
+    for _ in range(2):
+        await ask(server.base_url, Request(TRIAL, cache_key="rollout-1", continues=True), model="legal-prod")
+    assert server.seen[1][2]["prompt_cache_key"] == "rollout-1"
+    assert Prices().dollars("legal-prod", Spend(output_tokens=1000), server.base_url) == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize(
+    ("model", "asked", "said", "factor"),
+    [
+        ("gpt-6-sol", "flex", "flex", 0.5),
+        ("gpt-6-sol", "priority", "priority", 2),
+        ("gpt-6-sol", "priority", "default", 1),
+        ("gemini-3.8-flash", "flex", None, 0.5),
+        ("gemini-3.8-flash", "priority", None, 1.8),
+        ("global.openai.gpt-6-sol", "flex", "flex", 0.5),
+        ("claude-sonnet-5-6", "auto", None, 1),
+    ],
+)
+async def test_a_call_is_priced_at_the_tier_that_served_it(serve, model, asked, said, factor):
+    server = serve(lambda http: http.send_whole(200, reply_with(service_tier=said)))
+    reply = await ask(server.base_url, Request(TRIAL, fields={"service_tier": asked}), model=model)
+    standard = Prices().spend(model, reply.usage).dollars
+    assert Prices().reply_spend(model, reply, server.base_url).dollars == pytest.approx(factor * standard)
+
+
+async def test_the_flex_tier_is_waited_for_but_not_for_ever(serve, monkeypatch):
+    monkeypatch.setattr("harvey_lab.models.client._FLEX_WAITS", [0] * 20)
+
+    def answer(http):
+        if len(server.seen) != 20:
+            return http.send_whole(429, '{"error": {"message": "Resource Unavailable"}}')
+        http.send_slowly([0.3, reply_with()])
+
+    server, request = serve(answer), Request(TRIAL, fields={"service_tier": "flex"})
+    assert (await ask(server.base_url, request, timeout=0.05)).message.text == "Hi."
+    with pytest.raises(CallFailedError, match="no room for 15 minutes"):
+        await ask(server.base_url, request)

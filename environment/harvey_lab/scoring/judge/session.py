@@ -314,7 +314,7 @@ class JudgeSession:
             raise _GarbledError(str(unusable)) from None
         state.answers += 1
         state.is_down = False
-        return Answer(value=value, served=reply.model)
+        return Answer(value=value, served=reply.served_as(state.judge.model))
 
     def _check_not_stopped(self) -> None:
         if self._stopped:
