@@ -209,7 +209,7 @@ class ModelBlame:
         cause = _cause(rejection, request)
         if cause == "context_length" and rejection.is_other_limit:  # Filler has none of the bulk of a picture.
             raise await self._for_size(rejection, request)
-        if cause == "refused" and is_seal_broken:
+        if cause in ("context_length", "refused") and is_seal_broken:
             raise _not_the_models(rejection, "No control of the same form could be sent, so the cause is unknown")
         raise BlamedError(rejection, cause)
 
