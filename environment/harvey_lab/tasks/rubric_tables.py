@@ -12,7 +12,7 @@ from typing import Any
 from harvey_lab.tasks.faults import Fault, refuse
 from harvey_lab.tasks.files import name_problem, read_text
 from harvey_lab.tasks.sources.task_fields import misspelt
-from harvey_lab.tasks.tables import Row, column_name, delimited_cells, find_header, table_row
+from harvey_lab.tasks.tables import Row, column_name, delimited_cells, find_header, table_row, with_one_spelling
 
 SUFFIXES = (".xlsx", ".csv", ".tsv", ".docx")
 
@@ -27,7 +27,7 @@ _HEADINGS = {
 _COLUMNS = {heading: column for column, headings in _HEADINGS.items() for heading in headings}
 _TOTAL = re.compile(r"(?:(?:grand |sub[ -]?)?totals?|sum)(?: \w+)?\W*", re.IGNORECASE)
 # 1,000 may be one or a thousand.
-_NUMBER = re.compile(r"(\d+(?:\.\d*|,\d\d?)?|\.\d+) ?(%|x|pts?\.?|points?|marks?)?", re.IGNORECASE)
+_NUMBER = re.compile(r"((?:\d+(?:\.\d*|,\d\d?)?|\.\d+)(?:e[+-]?\d\d?)?) ?(%|x|pts?\.?|points?|marks?)?", re.IGNORECASE)
 _FILE_NAME = re.compile(r".+\.[A-Za-z]\w{1,4}")
 
 Cell = str | None
@@ -49,7 +49,7 @@ class TypedRubric:
 def read_rubric(path: Path, deliverables: Sequence[str]) -> TypedRubric:
     """Read every table of the file that has a Criterion column. `deliverables` are those that the instructions name."""
     rubric = TypedRubric()
-    rows = [row for table in _tables(path) for row in _rows(table, rubric)]
+    rows = with_one_spelling([row for table in _tables(path) for row in _rows(table, rubric)], ["issue"])
     if not rows and all(fault.severity == "note" for fault in rubric.faults):
         raise refuse(path, "", "has no rows under a heading Criterion")
     has_weights = any("weight" in row.cells for row in rows)
@@ -62,6 +62,8 @@ def read_rubric(path: Path, deliverables: Sequence[str]) -> TypedRubric:
             "title": cells.get("title") or textwrap.shorten(text, 90, placeholder="…"),
             "match_criteria": text,
         }
+        if places and "id" not in cells:
+            rubric.note(row.place, f"has no Id, and is taken for a criterion: {text[:60]!r}")
         try:
             if "id" in cells and places[cells["id"]] != row.place:
                 raise ValueError(f"has the Id {cells['id']!r}, as {places[cells['id']]} does")

@@ -4,10 +4,11 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from harvey_lab.tasks.faults import Fault, TaskFaultError, refuse
 from harvey_lab.tasks.files import parse_json, read_text
@@ -40,6 +41,18 @@ def read_rows(path: Path, key_columns: Collection[str], known_columns: Collectio
 def column_name(header: str) -> str:
     """Turn `Reference Answer`, `reference-answer` or `referenceAnswer` into `reference_answer`."""
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)).strip("_").casefold()
+
+
+def with_one_spelling(rows: Sequence[Row], columns: Collection[str]) -> list[Row]:
+    """Give labels that differ only in case, spacing or punctuation their first spelling, so they form one group."""
+    first: dict[tuple[str, str], str] = {}
+
+    def spelling(name: str, cell: Any) -> Any:
+        if name not in columns or not isinstance(cell, str):
+            return cell
+        return first.setdefault((name, column_name(normalize("NFKC", cell).casefold())), cell)
+
+    return [replace(row, cells={name: spelling(name, cell) for name, cell in row.cells.items()}) for row in rows]
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:

@@ -41,7 +41,7 @@ def criteria(tmp_path):
 def test_a_csv_rubric_is_read_as_a_spreadsheet_saves_it(tmp_path, encoding):
     typed = (
         "Rubric, March;;;;\r\n;;;;\r\n ID ;ISSUE;criteria;Weight (1-3);Deliverable\r\nPart one;;;;\r\n"
-        'A1;Notice;"Gives 30 June; not July, or later.";2;Memo\r\n\r\nA2;Notice;Says “in writing”.;0,5;MEMO.DOCX\r\n'
+        'A1;Notice;"Gives 30 June; not July, or later.";2;Memo\r\n\r\nA2;notice.;Says “in writing”.;0,5;MEMO.DOCX\r\n'
         "A3;Fee;Adds up to $84,000.;1 point;rent schedule\r\nTotal;;;3,5;\r\n"
     )
     (write_matter(tmp_path / "in/a") / "rubric.csv").write_bytes(typed.encode(encoding))

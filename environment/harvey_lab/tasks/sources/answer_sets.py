@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 from pydantic import ValidationError
 
@@ -27,10 +26,11 @@ from harvey_lab.tasks.model import DEFAULT_AREA, AnswerTask, Candidate, Declared
 from harvey_lab.tasks.sources.source import Source
 from harvey_lab.tasks.sources.task_fields import add_misspelt, build_criteria
 from harvey_lab.tasks.store import store_files
-from harvey_lab.tasks.tables import SUFFIXES, Row, column_name, is_day_first, parse_date, read_rows
+from harvey_lab.tasks.tables import SUFFIXES, Row, is_day_first, parse_date, read_rows, with_one_spelling
 from lab_rubric.criteria import Criterion
 
 _COMMON = ("id", "title", "suite", "prompt", "jurisdiction", "practice_area", "difficulty", "reviewed_on", "pack")
+_LABELS = ("practice_area", "jurisdiction")
 _DOCUMENT = ("document", "document_text")
 _BY_SUITE = {
     "qa": ("reference_answer", "criteria"),
@@ -156,7 +156,7 @@ class AnswerSetSource(Source):
 
     def _add_rows(self, file: Path, prefix: str) -> None:
         read = read_rows(file, KEY_COLUMNS, COLUMNS)
-        rows = with_one_spelling([replace(row, cells=standard_cells(row.cells)) for row in read])
+        rows = with_one_spelling([replace(row, cells=standard_cells(row.cells)) for row in read], _LABELS)
         day_first = is_day_first(row.cells.get("reviewed_on") for row in rows)
         for number, row in enumerate(rows, 1):
             task_id = prefix + (cell_text(row.cells.get("id")) or f"row-{number:03}")
@@ -219,18 +219,6 @@ def standard_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
     if "expected_answer" in cells and _suite(cells) == "qa" and "reference_answer" not in cells:
         cells["reference_answer"] = cells.pop("expected_answer")
     return cells
-
-
-def with_one_spelling(rows: Sequence[Row]) -> list[Row]:
-    """Labels that differ only in case, spacing or punctuation get their first spelling, and so form one group."""
-    first: dict[tuple[str, str], str] = {}
-
-    def spelling(name: str, cell: Any) -> Any:
-        if name not in ("practice_area", "jurisdiction") or not isinstance(cell, str):
-            return cell
-        return first.setdefault((name, column_name(normalize("NFKC", cell).casefold())), cell)
-
-    return [replace(row, cells={name: spelling(name, cell) for name, cell in row.cells.items()}) for row in rows]
 
 
 def cell_text(cell: object) -> str | None:
