@@ -53,7 +53,7 @@ def last_used(entry: Path) -> float:
 
 
 def seal_path(entry: Path) -> Path:
-    """Apart from the entry, which a sandbox may mount."""
+    """Locate an entry's seal. It lies apart from the entry, which a sandbox may mount."""
     return cache_dir() / "seals" / f"{entry.relative_to(cache_dir())}.json"
 
 
@@ -65,7 +65,7 @@ def pruning_paused() -> Iterator[None]:
 
 
 def process_starts() -> list[float]:
-    """When each living process first used the cache. Call it within `pruning_paused`."""
+    """List when each living process first used the cache. Call it within `pruning_paused`."""
     starts = []
     for path in cache_dir().glob("processes/[0-9]*-*.lock"):
         try:
@@ -77,7 +77,7 @@ def process_starts() -> list[float]:
 
 
 def _register() -> None:
-    """The system frees the lock however this process ends."""
+    """Take this process's lock, which the system frees however this process ends."""
     key = (os.getpid(), cache_dir())
     if key not in _held or not os.path.exists(_held[key].lock_file):
         # Rounded down, since a file system's clock may lag ours by a tick.
@@ -120,7 +120,7 @@ def seal(folder: Path, hashes: Mapping[str, str] | None = None) -> None:
 
 
 def is_trusted(folder: Path) -> bool:
-    """Whether `is_intact` is known without a check that could hold up an event loop."""
+    """Say whether `is_intact` is known without a check that could hold up an event loop."""
     use(folder)
     if (known := _seals.get(folder)) is None:
         return False
@@ -130,7 +130,7 @@ def is_trusted(folder: Path) -> bool:
 
 
 def is_intact(folder: Path) -> bool:
-    """False too if it was never sealed."""
+    """Say whether `folder` was sealed, and still holds what it did then."""
     if is_trusted(folder):
         return True
     distrust(folder)
@@ -189,7 +189,7 @@ def _stamp(path: str, sha256: str | None = None) -> _Stamp:
 
 
 def locked(path: Path) -> BaseAsyncFileLock:
-    """Hundreds of rollouts may wait for one lock, and must not each hold a thread."""
+    """Give a lock for which hundreds of rollouts can wait without each holding a thread."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return AsyncFileLock(path, run_in_executor=False)
 
@@ -215,7 +215,7 @@ def remove(path: Path) -> None:
 
 
 def _move(source: Path, target: Path) -> None:
-    """A damaged folder is mended file by file, since the sandboxes that have it mounted would not see a new one."""
+    """Move a folder over a damaged one file by file, since sandboxes that mount it would not see a new one."""
     if not (_is_folder(source) and _is_folder(target)):
         if _is_folder(source) or _is_folder(target):
             remove(target)
@@ -260,7 +260,7 @@ PARTS = (
 
 
 def disk_bytes(entries: Iterable[Path]) -> int:
-    """A file with several links counts once."""
+    """Measure the entries on disk. A file with several links counts once."""
     blocks = {}
     for entry in entries:
         for path in [str(entry), *(f"{at}/{name}" for at, dirs, files in os.walk(entry) for name in dirs + files)]:
@@ -276,7 +276,7 @@ def processes_using_cache() -> int:
 
 
 def stale_entries(parts: Iterable[Part], days: float) -> Iterator[Path]:
-    """Those unused for `days`, and not used since the oldest living process began.
+    """Yield the entries unused for `days`, and not used since the oldest living process began.
 
     Nothing can begin to use an entry between its being yielded and the next being asked for.
     """
@@ -292,7 +292,7 @@ def _cutoff(days: float) -> float:
 
 
 def prune(parts: Iterable[Part], days: float) -> None:
-    """Each entry goes by one rename, so no process ever finds half of one."""
+    """Remove each stale entry by one rename, so no process ever finds half of one."""
     trash = cache_dir() / "pruned"
     for entry in stale_entries(parts, days):
         trash.mkdir(exist_ok=True)

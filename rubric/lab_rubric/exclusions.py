@@ -30,7 +30,7 @@ def read_exclusions(path: Path | None) -> Exclusions:
 
 
 def exclusions_identity(excluded: Exclusions) -> str:
-    """The same for the same criteria, however the file is named, ordered or spaced."""
+    """Identify the criteria, however the file is named, ordered or spaced."""
     pairs = sorted((task, criterion) for task, criteria in excluded.items() for criterion in criteria)
     return f"{len(pairs)} listed ({hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:12]})"
 

@@ -1,4 +1,4 @@
-"""The flags that pick tasks, shared by every command that takes them."""
+"""Defines the flags that pick tasks, for every command that takes them."""
 
 import dataclasses
 from pathlib import Path
@@ -76,7 +76,7 @@ class TaskFlags:
     max_reward: MaxReward = None
 
     def source_name(self) -> tuple[str, str]:
-        """The source and split: those named, else those of `--from-run`, else the Hub's eval split."""
+        """Give the source and split: those named, else those of `--from-run`, else the Hub's eval split."""
         from harvey_lab.tasks.selection import open_run
 
         tasks, split = "hub" if self.tasks is None else self.tasks, "eval"
@@ -90,7 +90,7 @@ class TaskFlags:
         return tasks, split if self.split is None else self.split
 
     def open_source(self, argument: str | None = None) -> "Source":
-        """`argument` is the command's own SOURCE."""
+        """Open the source that the flags name, or `argument`, the command's own SOURCE."""
         from harvey_lab.tasks.sources import open_source
 
         if argument is not None and self.tasks not in (None, argument):

@@ -16,7 +16,7 @@ def checks_quotes(task: LabTask) -> bool:
 
 
 async def check_quote_sources(stored: StoredTask, settings: Settings) -> None:
-    """Raises `TaskFaultError`. Only a task with a `quote` check has its documents parsed for this."""
+    """Refuse a `quote` check that has no readable source. Only a task with one has its documents parsed for this."""
     task = stored.task
     found = list(missing_sources(task, stored.documents.files))
     if not found and checks_quotes(task):
@@ -27,7 +27,7 @@ async def check_quote_sources(stored: StoredTask, settings: Settings) -> None:
 
 
 def missing_sources(task: LabTask, documents: Collection[str], what: str = "document") -> Iterator[tuple[str, str]]:
-    """The field and the problem of each `quote` check that names none of `documents`."""
+    """Give the field and the problem of each `quote` check that names none of `documents`."""
     for index, criterion in enumerate(task.criteria):
         if isinstance(check := criterion.check, QuoteCheck):
             names = [*documents, *(all_documents(task, {}) if task.kind == "answer" else ())]

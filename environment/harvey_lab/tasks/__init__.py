@@ -1,1 +1,1 @@
-"""The task model, one loader for each source, and the store through which any process finds a task's documents."""
+"""Loads tasks from each kind of source into one model, and stores them where any process can find them."""

@@ -56,7 +56,7 @@ class Faults:
         self.found.append(Fault(self.file, field, problem))
 
     def add_slip(self, field: str, problem: str, note: str | None = None) -> None:
-        """`note` warns a run that goes on with the slip."""
+        """Add a slip, with the `note` that warns a run which goes on with it."""
         self.found.append(Fault(self.file, field, problem, "slip"))
         if note:
             self.notes += (f"{field}: {note}",)

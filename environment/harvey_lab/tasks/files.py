@@ -31,7 +31,7 @@ SOLUTION_FOLDER = "solution"
 
 
 def path_problem(path: str) -> str | None:
-    """Why `path` cannot be a relative path inside a folder of ours, or None if it can."""
+    """Say why `path` cannot be a relative path inside a folder of ours, or None if it can."""
     if _ORDINARY.fullmatch(path):
         return None
     if _UNSAFE.search(path):
@@ -47,22 +47,22 @@ def path_problem(path: str) -> str | None:
 
 
 def name_problem(name: str) -> str | None:
-    """Why `name` cannot be a deliverable's, or None if it can."""
+    """Say why `name` cannot be a deliverable's, or None if it can."""
     return path_problem(name) or (f"{name!r} must be a bare file name, with no folder" if "/" in name else None)
 
 
 def is_litter(name: str) -> bool:
-    """Office lock files, and what operating systems and tools leave behind, such as `.DS_Store` and `.env`."""
+    """Recognise Office lock files, and what systems and tools leave behind, such as `.DS_Store` and `.env`."""
     return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
 def real_path(path: Path) -> Path:
-    """`path` with its links followed. Unlike `Path.resolve`, a loop of links gives a path that does not exist."""
+    """Follow the links in `path`. Unlike `Path.resolve`, a loop of links gives a path that does not exist."""
     return Path(os.path.realpath(path))
 
 
 def read_text(path: Path) -> str:
-    """The file's text, with no BOM and with `\\n` ending its lines."""
+    """Read a file's text, with no BOM and with `\\n` ending its lines."""
     try:
         # Opening a FIFO would wait for ever.
         if not path.is_file():
@@ -149,7 +149,7 @@ class DocumentFile(NamedTuple):
 
 
 def exposure(target: Path, tree: Path) -> str | None:
-    """Why the agent may not see `target`, a real path, or None if it may."""
+    """Say why the agent may not see `target`, a real path, or None if it may."""
     if not target.is_relative_to(tree):
         return f"leaves the task tree {tree}"
     if target.name == TASK_FILE or os.path.exists(target / TASK_FILE):
@@ -182,7 +182,7 @@ def plain_text(path: Path) -> str | None:
 
 
 def list_documents(folder: Path, tree: Path) -> list[DocumentFile]:
-    """Every document under the real path `folder`, sorted by name. Links are followed only inside `tree`."""
+    """List every document under the real path `folder`, sorted by name. Links are followed only inside `tree`."""
     files: list[DocumentFile] = []
     faults: list[Fault] = []
     pending: list[tuple[str, str, tuple[str, ...]]] = [(str(folder), "", ())]

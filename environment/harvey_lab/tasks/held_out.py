@@ -29,7 +29,7 @@ class Division:
 
 
 def divide(source: Source, task_ids: Sequence[str], fraction: float, seed: int) -> Division:
-    """The same for the same tasks and seed, on any machine."""
+    """Divide the tasks, in the same way for the same tasks and seed on any machine."""
     if not 0 < fraction < 1:
         raise InputError(f"--held-out takes a fraction above 0 and below 1, such as 0.2, not {fraction:g}.")
     if len(task_ids) < 2:
@@ -39,12 +39,12 @@ def divide(source: Source, task_ids: Sequence[str], fraction: float, seed: int) 
     contents = {task_id: _contents(source, task_id) for task_id in sorted(task_ids)}
     documents = _sharing((task_id, hashes or ()) for task_id, hashes in contents.items())
 
-    # The most widely shared documents say least about a task, so they are the first bonds to be given up.
-    bonds = sorted(documents, key=len, reverse=True)
-    held = _hold_out(_joined(areas, [*matters, *bonds]), areas, fraction)
-    while bonds and _is_lopsided(len(held), len(areas), fraction):
-        bonds = [bond for bond in bonds if len(bond) < len(bonds[0])]
-        held = _hold_out(_joined(areas, [*matters, *bonds]), areas, fraction)
+    # The most widely shared documents say least about a task, so their sharers are the first to be parted.
+    related = sorted(documents, key=len, reverse=True)
+    held = _hold_out(_joined(areas, [*matters, *related]), areas, fraction)
+    while related and _is_lopsided(len(held), len(areas), fraction):
+        related = [sharers for sharers in related if len(sharers) < len(related[0])]
+        held = _hold_out(_joined(areas, [*matters, *related]), areas, fraction)
     if not held:
         held = _hold_out(_joined(areas, []), areas, fraction)
 
@@ -59,7 +59,7 @@ def divide(source: Source, task_ids: Sequence[str], fraction: float, seed: int) 
 
 
 def save_division(division: Division, folder: Path) -> None:
-    """Files that hold another division are left alone: a model may have been trained by them."""
+    """Write the two lists. Files that hold another division are left alone: a model may have been trained by them."""
     lists = {folder / "train.txt": division.train, folder / "held-out.txt": division.held_out}
     contents = {
         path: "".join(f"{task_id}\n" for task_id in ids).encode(errors="replace") for path, ids in lists.items()
@@ -74,7 +74,7 @@ def save_division(division: Division, folder: Path) -> None:
 
 
 def _contents(source: Source, task_id: str) -> set[str] | None:
-    """The hashes of the task's documents, since one document may have many names, and one name many documents."""
+    """Give the hashes of the task's documents, since one document may have many names, and one name many documents."""
     try:
         stored = source.store(task_id, despite_slips=True)
     except TaskFaultError:
@@ -86,7 +86,7 @@ def _contents(source: Source, task_id: str) -> set[str] | None:
 
 
 def _sharing(keys: Iterable[tuple[str, Iterable[str]]]) -> list[Group]:
-    """Each set of tasks that have some key in common."""
+    """Find each set of tasks that have some key in common."""
     holders = defaultdict(list)
     for task_id, own in keys:
         for key in own:
@@ -94,10 +94,10 @@ def _sharing(keys: Iterable[tuple[str, Iterable[str]]]) -> list[Group]:
     return sorted({tuple(ids) for ids in holders.values() if len(ids) > 1})
 
 
-def _joined(task_ids: Iterable[str], bonds: Iterable[Group]) -> list[Group]:
-    """The tasks in groups that no bond crosses, in the order of each group's least id."""
+def _joined(task_ids: Iterable[str], related: Iterable[Group]) -> list[Group]:
+    """Group the tasks so that no related ones are parted, in the order of each group's least id."""
     groups = {task_id: [task_id] for task_id in task_ids}
-    for first, *others in bonds:
+    for first, *others in related:
         for other in others:
             small, large = sorted((groups[first], groups[other]), key=len)
             if small is not large:
@@ -109,7 +109,7 @@ def _joined(task_ids: Iterable[str], bonds: Iterable[Group]) -> list[Group]:
 
 
 def _hold_out(groups: Sequence[Group], areas: Mapping[str, str], fraction: float) -> set[str]:
-    """Some of the groups but never all; none only if there is but one."""
+    """Hold out some of the groups but never all; none only if there is but one."""
     strata = defaultdict(list)
     for group in groups:
         strata[frozenset(areas[task_id] for task_id in group)].append(group)
@@ -133,7 +133,7 @@ def _hold_out(groups: Sequence[Group], areas: Mapping[str, str], fraction: float
 
 
 def _nearest(groups: Sequence[Group], wanted: float, elsewhere: float) -> list[Group]:
-    """The earliest groups whose sizes add up to `wanted`, rounded the way that makes up what is owed `elsewhere`."""
+    """Take the earliest groups whose sizes add up to `wanted`, rounding towards what is owed `elsewhere`."""
     sums = [1]  # Bit n of sums[i] says that some of the first i groups hold n tasks.
     for group in groups:
         sums.append(sums[-1] | sums[-1] << len(group))
@@ -152,16 +152,16 @@ def _nearest(groups: Sequence[Group], wanted: float, elsewhere: float) -> list[G
 
 
 def _is_lopsided(held: int, total: int, fraction: float) -> bool:
-    """Whether a side has under half its share."""
+    """Say whether a side has under half its share."""
     return held < fraction * total / 2 or total - held < (1 - fraction) * total / 2
 
 
-def _parted(bonds: Sequence[Group], held: set[str], relation: str) -> list[str]:
-    crossing = [bond for bond in bonds if 0 < len(held.intersection(bond)) < len(bond)]
+def _parted(related: Sequence[Group], held: set[str], relation: str) -> list[str]:
+    crossing = [sharers for sharers in related if 0 < len(held.intersection(sharers)) < len(sharers)]
     return [
         f"Could not keep together {_some(sorted(group))}, which {relation}: one side would have had too few tasks. "
         "Held-out scores on them may flatter a trained model."
-        for group in _joined(sorted({task_id for bond in crossing for task_id in bond}), crossing)
+        for group in _joined(sorted({task_id for sharers in crossing for task_id in sharers}), crossing)
     ]
 
 

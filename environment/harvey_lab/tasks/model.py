@@ -55,12 +55,12 @@ class _Task(_Fields):
 
     @property
     def groups(self) -> dict[str, str]:
-        """What reports break results down by."""
+        """Give the labels that reports break results down by."""
         return {"area": self.area} | ({"jurisdiction": self.jurisdiction} if self.jurisdiction else {})
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """What a reader of this task's score should know."""
+        """Say what a reader of this task's score should know."""
         return self.notes
 
 

@@ -67,12 +67,12 @@ class Selection(BaseModel):
 
 
 def select(tasks: TaskList, selection: Selection) -> list[LabTask]:
-    """The chosen tasks. It loads no task that the ids alone rule out."""
+    """Load the chosen tasks, and no task that the ids alone rule out."""
     return [tasks.source.task(task_id) for task_id in select_ids(tasks.source, selection)]
 
 
 def select_ids(source: Source, selection: Selection) -> list[str]:
-    """The chosen ids. A value that matches no task is an error, as it is likely a typo."""
+    """List the chosen ids. A value that matches no task is an error, as it is likely a typo."""
     areas = source.areas
     ids = list(areas)
     for value in selection.areas:
@@ -112,12 +112,12 @@ def select_ids(source: Source, selection: Selection) -> list[str]:
 
 
 def shuffled(ids: Iterable[str], seed: int) -> list[str]:
-    """Ordering by hash gives the same order in every Python, and keeps it when other tasks come or go."""
+    """Order the ids by hash, which gives the same order in every Python, and keeps it when other tasks come or go."""
     return sorted(ids, key=lambda task_id: hashlib.sha256(f"{seed}:{task_id}".encode(errors="replace")).digest())
 
 
 def containing(ids: Sequence[str], parts: Sequence[str]) -> list[str]:
-    """The ids that contain any of `parts`, in any case. A part that none contains is an error."""
+    """Keep the ids that contain any of `parts`, in any case. A part that none contains is an error."""
     for part in parts:
         if not any(part.casefold() in task_id.casefold() for task_id in ids):
             raise InputError(f"No task id contains {part!r}. {_some_ids(part, ids)}")
@@ -144,7 +144,7 @@ def _in_jurisdictions(found: Mapping[str, str | None], wanted: Sequence[str]) ->
 
 
 def _read_ids(path: Path, known: Collection[str]) -> dict[str, None]:
-    """The file's ids, in the spelling of `known` where they differ from one only in case."""
+    """Read the file's ids, in the spelling of `known` where they differ from one only in case."""
     spellings = {task_id.casefold(): task_id for task_id in known}
     ids = []
     for line in map(str.strip, read_text(path).splitlines()):
@@ -178,7 +178,7 @@ def open_run(path: Path) -> RunFolder:
 
 
 def rewarded_between(path: Path, known: Collection[str], lowest: float | None, highest: float | None) -> set[str]:
-    """Those of `known` whose mean reward is within the bounds, both included. An error counts in no mean."""
+    """Find the tasks whose mean reward is within the bounds, both included. An error counts in no mean."""
     run = open_run(path)
     rewards = defaultdict(list)
     for record in run.records():

@@ -1,4 +1,4 @@
-"""The content-addressed store of tasks and documents that all processes on a machine share.
+"""Stores tasks and their documents by content, for all processes on a machine.
 
     documents/<digest>/      copies of one set of documents: the only part that a sandbox ever mounts
     manifests/<digest>.json  their names and hashes
@@ -39,7 +39,7 @@ _FILE_MODE = 0o644
 _ON_WEIGHTS = re.compile(r"^criteria\[\d+\]\.(?:(?:weight|issue):|.*did you mean '(?:weight|issue)')")
 
 
-class _Entry(BaseModel):
+class _SavedTask(BaseModel):
     task: LabTask = Field(discriminator="kind")
     documents: str
 
@@ -85,7 +85,7 @@ def store_task(task: LabTask, documents: Documents) -> StoredTask:
     with _writable() as root:
         (root / "tasks").mkdir(mode=0o700, parents=True, exist_ok=True)
         use(path := root / "tasks" / f"{digest}.json")
-        content = _Entry(task=task, documents=documents.digest).model_dump_json().encode()
+        content = _SavedTask(task=task, documents=documents.digest).model_dump_json().encode()
         if not path.exists() or path.read_bytes() != content:
             write_atomic(path, content)
     return StoredTask(task, digest, documents)
@@ -100,7 +100,7 @@ def without_weights(stored: StoredTask) -> StoredTask:
 
 
 def find_task(digest: str) -> StoredTask | None:
-    """The task with this digest, if the store has it whole."""
+    """Find the task with this digest, if the store has it whole."""
     if not digest.isalnum():
         return None
     root = cache_dir() / "store"
@@ -114,7 +114,7 @@ def find_task(digest: str) -> StoredTask | None:
 
 @lru_cache(maxsize=64)
 def _load_task(root: Path, digest: str) -> StoredTask:
-    entry = _Entry.model_validate_json((root / "tasks" / f"{digest}.json").read_bytes())
+    entry = _SavedTask.model_validate_json((root / "tasks" / f"{digest}.json").read_bytes())
     if _task_digest(entry.task, entry.documents) != digest:
         raise ValueError("the stored task is damaged")
     return StoredTask(entry.task, digest, _load_documents(root, entry.documents))
@@ -130,7 +130,7 @@ def _load_documents(root: Path, digest: str) -> Documents:
 
 
 def _intact(root: Path, digest: str) -> Documents | None:
-    """The stored documents, unless any part of them or of their manifest is damaged."""
+    """Find the stored documents, unless any part of them or of their manifest is damaged."""
     try:
         documents = _load_documents(root, digest)
         return (

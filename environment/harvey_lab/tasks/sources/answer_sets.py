@@ -64,7 +64,7 @@ class PromptFiles:
         self._read: dict[Path, Markdown] = {}
 
     def candidates(self, entries: Sequence[str], faults: Faults) -> tuple[Candidate, ...]:
-        """Each entry is a name under `agents/`, a file, or a folder of agents. None means all of `agents/`."""
+        """Read the agents in each entry: a name under `agents/`, a file or a folder. None means all of `agents/`."""
         found: dict[Path, Candidate] = {}
         for entry in entries or ["agents"]:
             for path in self._find(entry, "agents", "candidates", faults):
@@ -78,7 +78,7 @@ class PromptFiles:
         return tuple(found.values())
 
     def pack(self, entry: str, faults: Faults) -> str | None:
-        """A name under `packs/`, a file, or a folder whose Markdown files are joined in order of name."""
+        """Read a pack: a name under `packs/`, a file, or a folder whose Markdown files are joined in order of name."""
         paths = self._find(entry, "packs", "pack", faults)
         files = [file for path in paths if (file := self._markdown(path, "pack", faults))]
         text = "\n\n".join(file.body for file in files if file.body)
@@ -127,7 +127,7 @@ def _markdown_in(folder: Path) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _DatedRow:
     row: Row
     day_first: bool | None = None
 
@@ -142,14 +142,14 @@ class AnswerSetSource(Source):
         self._files = files
         self._folder = path if path.is_dir() else path.parent
         self._prompt_files = PromptFiles(self._folder)
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, _DatedRow] = {}
         for file in files:
             try:
                 self._add_rows(file, f"{file.stem}/" if path.is_dir() else "")
             except TaskFaultError as error:
                 if len(files) == 1:
                     raise
-                self._entries[file.name] = _Entry(Row(str(file), faults=error.faults))
+                self._entries[file.name] = _DatedRow(Row(str(file), faults=error.faults))
 
     def location(self, task_id: str) -> str:
         return self._entries[task_id].row.place
@@ -163,7 +163,7 @@ class AnswerSetSource(Source):
             if earlier := self._entries.get(task_id):
                 fault = Fault(row.place, "id", f"{task_id!r} is a duplicate: {earlier.row.place} has it too")
                 row, task_id = replace(row, faults=(*row.faults, fault)), f"{task_id}#{number}"
-            self._entries[task_id] = _Entry(row, day_first)
+            self._entries[task_id] = _DatedRow(row, day_first)
 
     def _index(self) -> Mapping[str, str]:
         return {
@@ -203,7 +203,7 @@ class AnswerSetSource(Source):
 
 
 def data_files(path: Path) -> list[Path]:
-    """`path` itself, or the data sets directly in it. A `.txt` there is more likely a document or a note."""
+    """List `path` itself, or the data sets directly in it. A `.txt` there is more likely a document or a note."""
     if path.is_file():
         return [path] if path.suffix.lower() in SUFFIXES else []
     files = sorted(file for file in path.glob("*") if file.is_file() and not is_litter(file.name))
@@ -211,7 +211,7 @@ def data_files(path: Path) -> list[Path]:
 
 
 def standard_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
-    """The cells under our own column names, with a document that is plainly text, not a path, moved to its column."""
+    """Rename cells to our own columns, and move a document that is plainly text, not a path, to its column."""
     cells = {(name if _ALIASES.get(name) in cells else _ALIASES.get(name, name)): cell for name, cell in cells.items()}
     document = cells.get("document")
     if isinstance(document, str) and not _FILE_NAME.fullmatch(document) and "document_text" not in cells:
@@ -222,7 +222,7 @@ def standard_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def cell_text(cell: object) -> str | None:
-    """A spreadsheet or pandas may turn `30` into a number, even into `30.0`."""
+    """Give a cell as text, since a spreadsheet or pandas may turn `30` into a number, even into `30.0`."""
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     return str(cell) if isinstance(cell, str | int | float) else None
@@ -241,7 +241,7 @@ class _Cells:
         return text
 
     def items(self, name: str, separators: str = r"\n") -> list[Any]:
-        """A JSON list, which a table's cell may spell out, or one item on each line."""
+        """Read a JSON list, which a table's cell may spell out, or one item on each line."""
         cell = self.cells.get(name, [])
         if isinstance(cell, str) and re.match(r'\[\s*["{\]]', cell):
             try:
@@ -267,7 +267,7 @@ class _Cells:
 def build_answer_task(
     task_id: str, cells: Mapping[str, Any], faults: Faults, prompt_files: PromptFiles, day_first: bool | None
 ) -> AnswerTask:
-    """Raises `TaskFaultError` with every fault of the row, if any is fatal."""
+    """Turn a row into a task. Raises `TaskFaultError` with every fault of the row, if any is fatal."""
     row, suite = _Cells(cells, faults), _suite(cells)
     if problem := path_problem(task_id):
         faults.add("id", problem)
@@ -364,7 +364,7 @@ def _routing(row: _Cells, prompt_files: PromptFiles) -> dict[str, Any]:
 
 
 def _criteria(row: _Cells) -> list[Criterion]:
-    """A criterion is a sentence, or an object as in `task.json` whose id and title are optional."""
+    """Read a row's criteria. Each is a sentence, or an object as in `task.json` whose id and title are optional."""
     items = []
     for number, item in enumerate(row.items("criteria"), 1):
         item = {"match_criteria": item} if isinstance(item, str) else item

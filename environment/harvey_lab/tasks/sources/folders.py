@@ -46,7 +46,7 @@ class Layout:
 
 
 def find_layout(path: Path) -> Layout:
-    """`path` is real, and may be a repository, its `tasks/`, any folder below that, or a tree of the user's own."""
+    """Find the tasks under a real path: a repository, its `tasks/`, any folder below that, or the user's own tree."""
     inner = path / "tasks"
     is_repository = path.name != _FIRM and not (path / TASK_FILE).exists() and not inner.is_symlink()
     if is_repository and inner.is_dir() and (found := sorted(_walk(inner, inner, ()))):
@@ -57,7 +57,7 @@ def find_layout(path: Path) -> Layout:
 
 
 def ids_among(files: Iterable[str]) -> list[str]:
-    """The ids that `find_layout` would give a `tasks/` with these files, for a tree that is not on disk yet."""
+    """List the ids that `find_layout` would give a `tasks/` with these files, for a tree that is not on disk yet."""
     folders = {PurePosixPath(file).parent for file in files if file.endswith(f"/{TASK_FILE}")}
 
     def is_reached(folder: PurePosixPath) -> bool:
@@ -70,7 +70,7 @@ def ids_among(files: Iterable[str]) -> list[str]:
 
 
 def _root_and_tree(path: Path, found: list[Path]) -> tuple[Path, Path]:
-    """The folder that ids start from, which is above `path` only where the folders' names prove LAB's layout."""
+    """Find the folder that ids start from. It is above `path` only where the folders' names prove LAB's layout."""
     areas = {_area_folder(folder) for folder in found}
     if len(areas) == 1 and (area := areas.pop()) and path.is_relative_to(area):
         if area.name == _FIRM or (area.parent.name == "tasks" and path.name != "tasks"):
@@ -92,7 +92,7 @@ def _area_folder(folder: Path) -> Path | None:
 
 
 def _walk(folder: Path, tree: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
-    """Never enters a folder of documents, so the cost does not depend on how many there are."""
+    """Yield each task's folder. It never enters a folder of documents, which may hold thousands."""
     try:
         entries = [entry for entry in os.scandir(folder) if not is_litter(entry.name)]
     except OSError:
@@ -172,7 +172,7 @@ class FolderSource(Source):
         return fields
 
     def _named_folder(self, task_id: str, fields: Mapping[str, Any]) -> Path | None:
-        """Where the task says that its documents are, whether or not they are there. None if it says it has none."""
+        """Give the folder that the task names for its documents, present or not. None if it says it has none."""
         name = fields.get("docs_dir", "documents")
         if name is False:
             return None
@@ -203,7 +203,7 @@ class FolderSource(Source):
 
 
 def load_solution(folder: Path) -> tuple[Step, ...]:
-    """`steps.json`, else a lone script. No folder means no solution."""
+    """Load `steps.json`, else a lone script. No folder means no solution."""
     if not folder.exists():
         return ()
     if (folder / "steps.json").exists():

@@ -1,4 +1,4 @@
-"""LegalBench's `contract_nli_*` tasks, from its task folders, its Hub data set, or a local copy of that."""
+"""Loads LegalBench's `contract_nli_*` tasks from its task folders, its Hub data set, or a local copy of that."""
 
 import json
 import re
@@ -91,7 +91,7 @@ class LegalBenchSource(Source):
 
 
 def task_folders(path: Path) -> list[Path]:
-    """The LegalBench tasks at `path`: one task's folder, a folder of them, the repository, or the Hub's layout."""
+    """Find the tasks at `path`: one task's folder, a folder of them, the repository, or the Hub's layout."""
     if (path / _BASE_PROMPT).is_file() or (path.name.startswith(_PREFIX) and _split_files(path)):
         return [path]
     for parent in (path, path / "tasks", path / "data"):
@@ -101,7 +101,7 @@ def task_folders(path: Path) -> list[Path]:
 
 
 def open_folders(path: Path, folders: Sequence[Path], split: str | None) -> LegalBenchSource:
-    """LegalBench's repository holds only the few-shot rows, so those are taken where there are no test rows."""
+    """Open task folders. LegalBench's repository has no test rows, so there the few-shot rows are taken."""
     tasks, wanted = [], _split_name(split)
     for folder in folders:
         splits = _split_files(folder)
@@ -162,7 +162,7 @@ def _questions() -> dict[str, str]:
 
 
 def _own_prompt(name: str, examples: Sequence[Row]) -> str:
-    """The Hub data set has no base prompts, so the question is ours and the examples are its train rows."""
+    """Make a prompt from our question and the train rows, since the Hub data set has no base prompts."""
     if name not in _questions():
         raise InputError(f"The LegalBench task {name} needs a {_BASE_PROMPT} in its folder.")
     shown = [row.cells for row in examples if row.cells.keys() >= {"text", "answer"}]
@@ -170,7 +170,7 @@ def _own_prompt(name: str, examples: Sequence[Row]) -> str:
 
 
 def _without_example(base_prompt: str, text: str) -> str:
-    """The prompt without any example that holds this row's clause, and so gives away its label."""
+    """Remove from the prompt any example that holds this row's clause, and so gives away its label."""
     lead_in = base_prompt.partition(_SLOT)[0].rpartition("\n")[2].strip()
     question, *blocks = re.split(rf"(?<=\n)(?={re.escape(lead_in)})" if lead_in else r"(?<=\n\n)", base_prompt)
     clause = _letters(text)
@@ -178,5 +178,5 @@ def _without_example(base_prompt: str, text: str) -> str:
 
 
 def _letters(text: str) -> str:
-    """The prompts and the rows differ in spacing and quotation marks."""
+    """Keep only the letters, since the prompts and the rows differ in spacing and quotation marks."""
     return re.sub(r"\W+", "", text).casefold() or text

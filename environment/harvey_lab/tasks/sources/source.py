@@ -28,11 +28,11 @@ class Source(ABC):
 
     @cached_property
     def areas(self) -> Mapping[str, str]:
-        """Every task's id and area, in the source's order."""
+        """Map every task's id to its area, in the source's order."""
         return self._index()
 
     def tasks(self) -> "TaskList":
-        """Reads no documents."""
+        """List the tasks, reading no documents."""
         return TaskList(self)
 
     def task(self, task_id: str) -> LabTask:
@@ -53,14 +53,14 @@ class Source(ABC):
         return store_task(task, documents)
 
     def document_bytes(self, task_id: str) -> int:
-        """The size of the task's documents, without storing them: 0 where they are absent or refused."""
+        """Measure the task's documents, without storing them: 0 where they are absent or refused."""
         try:
             return sum(self.document_sizes(self._known(task_id)).values())
         except TaskFaultError:
             return 0
 
     def faults(self, task_id: str) -> list[Fault]:
-        """All that is wrong with the task's fields and with its documents' names, places and kinds."""
+        """Find all that is wrong with the task's fields and with its documents' names, places and kinds."""
         found: list[Fault] = []
         try:
             found += self._load(self._known(task_id))[1]
@@ -79,18 +79,18 @@ class Source(ABC):
 
     @abstractmethod
     def document_sizes(self, task_id: str) -> Mapping[str, int]:
-        """Bytes by name. Raises `TaskFaultError` where the documents are absent or refused."""
+        """Give each document's bytes, by name. Raises `TaskFaultError` where the documents are absent or refused."""
 
     @abstractmethod
     def location(self, task_id: str) -> str:
-        """The file, and the row if it has rows, for a message."""
+        """Name the task's file, and its row if it has rows, for a message."""
 
     @abstractmethod
     def _index(self) -> Mapping[str, str]: ...
 
     @abstractmethod
     def _load(self, task_id: str) -> tuple[LabTask, Sequence[Fault]]:
-        """The task and the faults that were worked around. Raises `TaskFaultError` if any could not be."""
+        """Load the task, with its slips and notes. Raises `TaskFaultError` if any fault is fatal."""
 
     @abstractmethod
     def _store_documents(self, task_id: str) -> Documents: ...

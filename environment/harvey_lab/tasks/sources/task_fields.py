@@ -67,7 +67,7 @@ _TASK_FIELDS = (*_Description.model_fields, "criteria", "deliverables", "docs_di
 def build_task(
     task_id: str, area: str, fields: Mapping[str, Any], faults: Faults, solution: tuple[Step, ...] = ()
 ) -> DeliverableTask:
-    """Raises `TaskFaultError` with every fault, those already in `faults` included, if any is fatal."""
+    """Build a task. Raises `TaskFaultError` with every fault, those already in `faults` included, if any is fatal."""
     if problem := path_problem(task_id):
         faults.add("id", problem)
     add_misspelt(fields, _TASK_FIELDS, faults)
@@ -101,7 +101,7 @@ def build_task(
 def _deliverables(
     raw: object, instructions: str, criteria: Mapping[int, Criterion], faults: Faults
 ) -> tuple[list[str], dict[str, str]]:
-    """The files to write, and the other spellings by which a criterion may name them."""
+    """Give the files to write, and the other spellings by which a criterion may name them."""
     field = "deliverables"
     labels: dict[str, str] = {}
     raw = [raw] if raw and isinstance(raw, str) else raw
@@ -131,7 +131,7 @@ def _deliverables(
 def _agree(
     criterion: Criterion, field: str, names: list[str], spellings: Mapping[str, str], instructions: str, faults: Faults
 ) -> Criterion:
-    """No criterion may fail for want of a file that the agent was never told to write. May add to `names`."""
+    """Keep a criterion from needing a file that the agent was never told to write. May add to `names`."""
     kept = []
     for name in criterion.deliverables:
         if known := (name if name in names else spellings.get(name.casefold())):
@@ -156,7 +156,7 @@ def _agree(
 
 
 def build_criteria(raw: object, faults: Faults) -> dict[int, Criterion]:
-    """The usable criteria, by their place in the list."""
+    """Build the usable criteria, by their place in the list."""
     if not isinstance(raw, list) or not raw:
         faults.add("criteria", "is missing" if raw is None else "must be a list of at least one criterion")
         return {}
@@ -256,7 +256,7 @@ def _criterion_fields(item: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def names_in_instructions(instructions: str) -> tuple[str, ...]:
-    """The names under an `Output:` heading, else those that the prose says to write. Unsafe ones are kept."""
+    """Find the file names under an `Output:` heading, else those that the prose says to write, safe or not."""
     for heading in reversed(list(_HEADING.finditer(instructions))):
         if names := _listed(instructions[heading.end() :]):
             return tuple(dict.fromkeys(names))
@@ -268,7 +268,7 @@ def _name(match: re.Match[str]) -> str:
 
 
 def _listed(text: str) -> list[str]:
-    """Names that open their lines, up to the first line of prose, in which any name is more likely a source's."""
+    """Find names that open their lines, up to the first line of prose, where a name is more likely a source's."""
     names: list[str] = []
     after_gap = False
     for line in text.splitlines():
@@ -295,7 +295,7 @@ def _listed(text: str) -> list[str]:
 
 
 def _in_prose(text: str) -> list[str]:
-    """Names that a verb of writing leads to, with no word between that turns towards a source."""
+    """Find names that a verb of writing leads to, with no word between that turns towards a source."""
     names = []
     for match in _NAME.finditer(text):
         before = _SENTENCE_END.split(text[: match.start()])[-1]
