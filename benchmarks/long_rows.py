@@ -14,7 +14,7 @@ from generated import write_task
 from run_rows import resident_mb
 from scripted_model import scripted_model
 
-from harvey_lab.rollout.live import LiveRollout
+from harvey_lab.rollout.rollout import Rollout
 
 READ = 6_200
 """Characters a turn, which makes 1 MB of history in 160 turns."""
@@ -50,13 +50,13 @@ async def compaction(bench: Bench) -> None:
 async def _quarters(name: str, task: Path, turns: int) -> list[tuple[float, float]]:
     """CPU seconds and KB gained, a turn."""
     samples: list[tuple[float, float]] = []
-    take_turn = LiveRollout.take_turn
+    take_turn = Rollout.take_turn
 
     def sampling(*arguments, **named):
         samples.append((time.process_time(), resident_mb() * 1024))
         return take_turn(*arguments, **named)
 
-    with scripted_model(turns=turns, characters=READ) as model, patch.object(LiveRollout, "take_turn", sampling):
+    with scripted_model(turns=turns, characters=READ) as model, patch.object(Rollout, "take_turn", sampling):
         _, solved = await our_path.play(name, task, model.base_url, 1, 1, context="compact", context_window=32_768)
         compactions = await asyncio.to_thread(model.compactions)
     assert solved == 1 and len(samples) == turns and compactions >= turns // 20

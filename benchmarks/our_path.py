@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from harvey_lab.models.address import ModelAddress
 from harvey_lab.records.model import RolloutRecord
-from harvey_lab.runs.evaluate import evaluate
-from harvey_lab.runs.request import ModelAddress, RunRequest
-from harvey_lab.runs.schedule import Pace, Watcher
+from harvey_lab.runs.evaluate import RunRequest, evaluate
+from harvey_lab.runs.run import Progress, RunOptions
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.client import Sandbox
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.sources import Source, open_source, resolve
 
 
-class _Stopwatch(Watcher):
+class _Stopwatch(Progress):
     def __init__(self, on_score: Callable[[], None]) -> None:
         self.began = self.ended = 0.0
         self.solved = 0
@@ -55,7 +55,7 @@ async def play(
             ModelAddress.of(base_url, None),
             rollouts=rollouts,
             direct=direct,
-            pace=Pace(concurrency=at_once),
+            options=RunOptions(concurrency=at_once),
             output=Path(folder, "run"),
         )
         await evaluate(request, source, source.tasks(), stopwatch)

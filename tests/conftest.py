@@ -14,6 +14,7 @@ def private_cache(tmp_path_factory):
     """Keep the suite away from the user's cache, keys and the network."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HARVEY_LAB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         for name in [name for name in os.environ if name.endswith("_API_KEY")]:
             patch.delenv(name)
         yield

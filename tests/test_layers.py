@@ -47,9 +47,7 @@ LAYERS = [
     {"cli"},
     {"runs", "analysis"},
     {"reports"},
-    {"trainers"},
-    {"taskset", "env", "task", "harness"},
-    {"agent"},
+    {"trainers", "plugin"},
     {"rollout"},
     {"scoring"},
     {"sandboxes"},
@@ -58,7 +56,7 @@ LAYERS = [
     {"cache"},
     {"settings"},
     {"models"},
-    {"errors", "files", "sandbox_names", "shared_loop", "verifiers_internals"},
+    {"errors", "files", "sandbox_names", "verifiers_internals"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 

@@ -23,14 +23,17 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harvey-lab"
 
 
-def write_atomic(path: Path, content: str | bytes | Iterable[str | bytes]) -> None:
-    """Replace `path` in one step, making its parent folders."""
+def write_atomic(path: Path, content: str | bytes | Iterable[str | bytes], *, durable: bool = False) -> None:
+    """Replace `path` in one step, making its parent folders. Not even a power cut can empty a `durable` file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
             for piece in [content] if isinstance(content, str | bytes) else content:
                 file.write(piece if isinstance(piece, bytes) else piece.encode(errors="replace"))
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -66,7 +69,7 @@ def file_hash(path: str | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-async def write_in_thread(write: Callable[[], None]) -> None:
+async def write_in_thread(write: Callable[[], object]) -> None:
     """Keep a write off the event loop, and see it through even when cancelled, so that none outlives its caller."""
     writing = asyncio.ensure_future(asyncio.to_thread(write))
     try:

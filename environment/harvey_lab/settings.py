@@ -1,11 +1,16 @@
 """The settings: one flat list, shared by `--set`, `-a`, `load_environment` and Verifiers' config."""
 
 import difflib
+import inspect
 import io
-from collections.abc import Iterable, Mapping
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
+from functools import cache
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from dotenv import load_dotenv
 from pydantic import (
@@ -20,12 +25,13 @@ from pydantic import (
 )
 
 from harvey_lab.errors import InputError
+from harvey_lab.files import file_hash
 from harvey_lab.models.address import Judge
 from harvey_lab.sandbox_names import SandboxName
 from lab_rubric.criteria import Criterion
 from lab_rubric.errors import faults_in
 from lab_rubric.exclusions import exclusions_identity, read_exclusions
-from lab_rubric.prompting import VERSION, prompt_identity
+from lab_rubric.prompting import JUDGE_VERSION, VERSION, custom_identity
 from lab_rubric.reward import RewardSettings, RewardWeights
 from lab_rubric.text import read_text
 
@@ -59,14 +65,14 @@ class JudgeSettings(RewardSettings):
     """Criteria in one judge call. More is cheaper, and more lenient."""
     judge_prompt: Annotated[Path | None, Moves.VERDICTS] = None
     """A text file that replaces the judge's standing instructions for pass/fail criteria."""
-    judge_notes: Annotated[Literal["v1", "v2"], Moves.VERDICTS] = "v2"
-    """The version of the judge's notes on how to read the files. A run keeps the one that it began with."""
     judge_sees_instructions: Annotated[bool, Moves.VERDICTS] = True
     """Whether the judge reads the task's instructions as well as its title."""
     tracked_changes: Annotated[Literal["show", "accept"], Moves.VERDICTS] = "show"
     """Whether the judge sees tracked changes, or the text with all of them accepted."""
     exclude_criteria: Annotated[Path | None, Moves.REWARD] = None
     """A file of criteria that are not scored: a task id and a criterion id on each line."""
+    reward_function: Annotated[str | None, Field(pattern=r"^[\w.]+:\w+$"), Moves.REWARD] = None
+    """`module:function`. It takes the scored `RolloutRecord`, and returns the reward."""
     hallucination_check: Annotated[Literal["off", "report", "gate"], Moves.REWARD] = "off"
     """`report` counts statements that the sources do not bear out; `gate` also makes the reward 0 on a material one."""
     checker: Annotated[Judge | None, Moves.CHECKER] = None
@@ -127,7 +133,7 @@ class JudgeSettings(RewardSettings):
         return {
             "judges": [{"model": judge.model, **judge.request_fields()} for judge in judges],
             "combine": self.combine if len(judges) > 1 else None,
-            "prompt": prompt_identity(self.judge_prompt, self.judge_notes),
+            "prompt": f"{custom_identity(self.judge_prompt)}:{JUDGE_VERSION}" if self.judge_prompt else JUDGE_VERSION,
             "criteria_per_call": self.criteria_per_call,
             "judge_sees_instructions": self.judge_sees_instructions,
             "tracked_changes": self.tracked_changes,
@@ -144,6 +150,8 @@ class JudgeSettings(RewardSettings):
             used |= {"length_penalty": self.length_penalty, "free_chars": self.free_chars}
         if excluded := read_exclusions(self.exclude_criteria):
             used["exclude_criteria"] = exclusions_identity(excluded)
+        if self.reward_function:
+            used["reward_function"] = f"{self.reward_function}@{_source_hash(self.reward_function)}"
         if self.hallucination_check != "off":
             (checker,) = self.for_checker().panel
             used["hallucination_check"] = self.hallucination_check
@@ -285,6 +293,29 @@ def stored_settings(settings: Settings) -> dict[str, JsonValue]:
     """Give the settings as they are saved, with paths that hold from any working directory."""
     paths = {name: value.expanduser().absolute() for name, value in settings if isinstance(value, Path)}
     return settings.model_copy(update=paths).model_dump(mode="json", include=set(Settings.model_fields))
+
+
+@cache
+def load_function(name: str) -> Callable[..., object]:
+    """Import a `module:function` of the user's, which may lie in the working directory."""
+    module, _, function = name.partition(":")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        found = getattr(import_module(module), function)
+    except Exception as error:
+        raise InputError(f"Cannot load the reward_function {name}: {type(error).__name__}: {error}") from error
+    if not callable(found) or inspect.iscoroutinefunction(found):
+        raise InputError(f"The reward_function {name} must be a plain function that takes a RolloutRecord.")
+    return cast(Callable[..., object], found)
+
+
+@cache
+def _source_hash(name: str) -> str:
+    """Hash the function's whole module, so that an edit to a constant beside it is a change too."""
+    load_function(name)
+    file = getattr(sys.modules[name.partition(":")[0]], "__file__", None)
+    return file_hash(file)[:12] if file and os.path.isfile(file) else "unsaved"
 
 
 def load_keys() -> None:

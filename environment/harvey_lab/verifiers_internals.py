@@ -3,8 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 import verifiers.v1 as vf
-from verifiers.v1.clients.client import SESSION_ID_HEADER
-from verifiers.v1.configs.cli.eval import EvalConfig
 from verifiers.v1.configs.client import resolve_api_key, resolve_headers
 from verifiers.v1.runtimes import (
     E2BConfig,
@@ -17,15 +15,14 @@ from verifiers.v1.runtimes import (
     make_runtime,
 )
 from verifiers.v1.serve import EnvClient, serve_env
+from verifiers.v1.trace import TraceTask
 from verifiers.v1.utils.prime import load_prime_config
 from verifiers.v1.utils.trace_store import type_adapter
 
 __all__ = [
-    "SESSION_ID_HEADER",
     "E2BConfig",
     "EnvClient",
     "Episode",
-    "EvalConfig",
     "ModalConfig",
     "PrimeConfig",
     "Runtime",
@@ -34,6 +31,7 @@ __all__ = [
     "SubprocessRuntimeInfo",
     "Task",
     "Trace",
+    "TraceTask",
     "load_prime_config",
     "make_runtime",
     "resolve_api_key",

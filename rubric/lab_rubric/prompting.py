@@ -75,7 +75,3 @@ def guidance(custom: Path | None) -> str:
 def custom_identity(custom: Path) -> str:
     """Hash a user's own prompt for the fingerprint. The salt is fixed, so that saved runs still match."""
     return "custom:" + hashlib.sha256(f"v2\0{guidance(custom)}".encode()).hexdigest()[:12]
-
-
-def prompt_identity(custom: Path | None, notes: str = "") -> str:
-    return JUDGE_VERSION if custom is None else custom_identity(custom)

@@ -9,7 +9,7 @@ import verifiers.v1 as vf
 from verifiers.v1.utils.loaders import resolve_env_config
 
 from harvey_lab import HarveyLabEnv, HarveyLabHarness, load_environment
-from harvey_lab.agent import stock_harness
+from harvey_lab.plugin import stock_harness
 from harvey_lab.sandboxes.docker.engine import Engine
 from harvey_lab.settings import Settings
 from support.command_line import episodes, harvey_lab, run_flags

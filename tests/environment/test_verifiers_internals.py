@@ -8,7 +8,7 @@ import pytest
 import verifiers.v1 as vf
 
 from harvey_lab import verifiers_internals as internals
-from harvey_lab.agent.empty_runtime import EmptyRuntime
+from harvey_lab.plugin.env import EmptyRuntime
 from support.command_line import episodes, harvey_lab, run_flags
 
 

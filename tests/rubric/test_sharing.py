@@ -158,7 +158,7 @@ async def test_a_budget_needs_a_known_price(judge):
 async def test_processes_share_a_budget_through_its_file(judge, tmp_path):
     path = tmp_path / "dollars"
     spend = (
-        "import sys, pathlib; from harvey_lab.scoring.judge.budget import Budget\n"
+        "import sys, pathlib; from harvey_lab.models.budget import Budget\n"
         "budget = Budget(1, pathlib.Path(sys.argv[1]))\n"
         "for _ in range(100): budget.add(0.004)"
     )

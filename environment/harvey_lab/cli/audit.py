@@ -15,6 +15,7 @@ _GO_ON = "The verdicts so far are saved. Run the same command again to go on."
 @options.with_flag_groups
 def audit(
     judge_flags: options.JudgeFlags,
+    setting_flags: options.SettingFlags,
     run_dir: Annotated[Path, Argument(help="A run folder, whose deliverables the probes are made from.")],
     output: Annotated[
         Path | None,
@@ -33,7 +34,6 @@ def audit(
         str | None, Option(metavar="SOURCE", help="Where the tasks are. By default the run's own source.")
     ] = None,
     concurrency: Annotated[int, Option("-c", "--concurrency", min=1, help="Variants judged at once.")] = 4,
-    env_args: options.EnvArgs = None,
     sandbox: options.Sandbox = None,
     prices: options.PricesFile = None,
 ) -> None:
@@ -48,16 +48,14 @@ def audit(
     from harvey_lab.analysis.audit.sample import Submissions
     from harvey_lab.analysis.audit.terminal import print_audit, print_forecast
     from harvey_lab.records.folder import RunFolder
-    from harvey_lab.runs.rescore import rescoring_arguments
 
     if not sample and not labels:
         raise InputError("--sample 0 leaves nothing to do without --labels.")
     run = RunFolder(run_dir.absolute())
-    arguments = options.json_object("-a", env_args)
     # The run's budget was for the run, and the hallucination checker is not what is audited.
     unused = {"judge_budget": None, "judge_budget_file": None, "hallucination_check": "off"}
-    settings = options.build_settings(
-        arguments, judge_flags, saved=rescoring_arguments(run, arguments) | unused, sandbox=sandbox, prices=prices
+    settings = options.run_settings(
+        run, unused | setting_flags.arguments(), judge_flags, sandbox=sandbox, prices=prices
     )
     console, errors = Console(), Console(stderr=True)
 

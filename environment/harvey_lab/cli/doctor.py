@@ -18,6 +18,7 @@ from harvey_lab.models.messages import ApiChoice
 @options.with_flag_groups
 def doctor(
     judge_flags: options.JudgeFlags,
+    setting_flags: options.SettingFlags,
     sandbox: options.Sandbox = None,
     tasks: Annotated[str, Option(metavar="SOURCE", help="The tasks to open. `hub` is downloaded.")] = "samples",
     split: Split = "eval",
@@ -28,7 +29,6 @@ def doctor(
     model: Annotated[str | None, Option("-m", "--model", help="The model to call. Implies --call.")] = None,
     base_url: Annotated[str | None, Option("-b", "--base-url", help="Its endpoint, as in `eval run`.")] = None,
     api: Annotated[ApiChoice, Option(help="Its API.")] = "auto",
-    env_args: options.EnvArgs = None,
 ) -> None:
     """Check the sandbox, the tasks and the keys, with no paid call unless asked. Exit status 1 if any fails."""
     import asyncio
@@ -36,11 +36,13 @@ def doctor(
     from harvey_lab.files import cache_dir
     from harvey_lab.models.endpoints import NO_KEY
     from harvey_lab.runs import trial_calls
-    from harvey_lab.runs.request import ModelAddress, RunRequest
+    from harvey_lab.runs.evaluate import RunRequest
     from harvey_lab.sandboxes.choice import get_launcher
     from harvey_lab.tasks.sources import open_source
 
-    settings = options.build_settings(options.json_object("-a", env_args), judge_flags, sandbox=sandbox)
+    settings = options.build_settings(setting_flags.arguments(), judge_flags, sandbox=sandbox)
+
+    address = options.model_address(model or "vendor/model", base_url=base_url, key_var=key_var, api=api)
 
     async def try_sandbox() -> str:
         launcher = await get_launcher(settings, warn)
@@ -59,7 +61,7 @@ def doctor(
         return str(cache_dir())
 
     checks = {"cache": try_cache, "sandbox": lambda: asyncio.run(try_sandbox()), "tasks": try_tasks}
-    model_key = ModelAddress.of(base_url, key_var).key_var if base_url else key_var or "PRIME_API_KEY"
+    model_key = address.key_var
     sound = [_report(name, check) for name, check in checks.items()]
     judge_keys = [("judge key", judge.key_var) for judge in settings.paid_judges().values()]
     for role, variable in [("model key", model_key), *judge_keys]:
@@ -68,7 +70,7 @@ def doctor(
         elif variable and variable != NO_KEY:
             _line("missing", role, f"Set {variable} in the environment or in .env. The samples' `oracle` needs none.")
     if model:
-        request = RunRequest(model, settings, ModelAddress.of(base_url, key_var), api=api)
+        request = RunRequest(model, settings, address)
         sound.append(_report("model", lambda: asyncio.run(trial_calls.try_model(request))))
     for name, judge in settings.paid_judges().items() if call or model else ():
         sound.append(_report("judge", partial(asyncio.run, trial_calls.try_one_judge(name, judge, settings))))

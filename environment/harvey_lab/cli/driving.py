@@ -1,4 +1,4 @@
-"""Drives a run from a command, prints how it ended, and picks the exit status."""
+"""Drives a run from a command: shows its progress, prints how it ended, and picks the exit status."""
 
 import asyncio
 import os
@@ -6,25 +6,72 @@ import signal
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import typer
+from rich import progress as bars
 from rich.console import Console
+from rich.text import Text
 
-from harvey_lab.cli.messages import warn
-from harvey_lab.cli.progress import LiveProgress
+from harvey_lab.cli.messages import plain, warn
+from harvey_lab.records.model import RolloutRecord
 from harvey_lab.reports.stops import REMEDIES
 from harvey_lab.reports.terminal import print_summary
-from harvey_lab.runs.ending import RunOutcome
-from harvey_lab.runs.schedule import Watcher
+from harvey_lab.runs.run import Outcome, Progress
 
-Job = Callable[[Watcher], Awaitable[Sequence[RunOutcome]]]
-Advice = Callable[[RunOutcome], str]
+Job = Callable[[Progress], Awaitable[Sequence[Outcome]]]
+Advice = Callable[[Outcome], str]
 """How to finish a run that has unscored rollouts."""
 
 _ECHO_SECONDS = 0.5
 """A wrapper such as `make` or `timeout` may pass on a signal that we have had already."""
 _SHOW_CURSOR = b"\x1b[?25h"
+
+
+class LiveProgress(Progress):
+    """Writes to stderr: a bar in a terminal, and one line for each finished rollout everywhere."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, soft_wrap=True)
+        self._bar = bars.Progress(
+            *(bars.BarColumn(), bars.MofNCompleteColumn(), bars.TextColumn("{task.description}", markup=False)),
+            *(bars.TimeElapsedColumn(), bars.TimeRemainingColumn()),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not self._console.is_terminal,
+        )
+        self._row = self._bar.add_task("getting ready", total=None)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def say(self, message: str) -> None:
+        self._console.print(Text(plain(message)))
+
+    def begin(self, total: int, done: int) -> None:
+        if done:
+            self.say(f"{done} of {total} rollouts need nothing more here.")
+        self._bar.reset(self._row, total=total, completed=done, description="starting")
+
+    def update(self, playing: int, judging: int, dollars: float | None) -> None:
+        cost = "cost unknown" if dollars is None else f"${dollars:,.2f}"
+        self._bar.update(self._row, description=f"{playing} running, {judging} being judged, {cost}")
+
+    def finished(self, record: RolloutRecord) -> None:
+        self._bar.advance(self._row)
+        if record.reward is not None:
+            result = (f"{record.reward:8.2f}", "green" if record.all_pass else "")
+        else:
+            result = (f"{record.status:>8}", "red" if record.error else "yellow")
+        note = record.error or (record.stop_reason if record.stop_reason != "agent_completed" else None)
+        line = plain(f"  {record.task} #{record.rollout}" + (f"  ({' '.join(note.split())[:300]})" if note else ""))
+        self._console.print(Text.assemble(result, line))
 
 
 class _Interruption:
@@ -47,7 +94,7 @@ class _Interruption:
 def drive(job: Job, fail_under: float | None, go_on: Advice) -> NoReturn:
     interruption = _Interruption()
 
-    async def watched() -> Sequence[RunOutcome]:
+    async def watched() -> Sequence[Outcome]:
         interruption.task = asyncio.current_task()
         if interruption.since is not None:
             raise asyncio.CancelledError
@@ -66,7 +113,7 @@ def drive(job: Job, fail_under: float | None, go_on: Advice) -> NoReturn:
     raise typer.Exit(max([_exit_status(outcome, fail_under, go_on) for outcome in outcomes]))
 
 
-def _exit_status(outcome: RunOutcome, fail_under: float | None, go_on: Advice) -> int:
+def _exit_status(outcome: Outcome, fail_under: float | None, go_on: Advice) -> int:
     summary = outcome.summary
     if summary is None:
         warn(f"Stopped. {outcome.stopped}\n{go_on(outcome)}")

@@ -7,8 +7,8 @@ from rich.console import Console
 
 from harvey_lab.reports.terminal import print_table
 from harvey_lab.reports.wording import counted, money, printable
+from harvey_lab.runs.evaluate import RunRequest
 from harvey_lab.runs.forecast import ASSUMPTIONS, Pilot, forecast
-from harvey_lab.runs.request import RunRequest
 from harvey_lab.tasks.model import LabTask
 from harvey_lab.tasks.sources import Source
 from lab_rubric.results import Spend

@@ -14,8 +14,7 @@ from harvey_lab.errors import InputError
 from harvey_lab.models.messages import ApiChoice
 
 if TYPE_CHECKING:
-    from harvey_lab.runs.ending import RunOutcome
-    from harvey_lab.runs.schedule import Watcher
+    from harvey_lab.runs.run import Outcome, Progress
 
 app = typer.Typer(help="Run a model on tasks.", no_args_is_help=True)
 
@@ -29,6 +28,7 @@ def _model(*flags: str, help: str, **more: Any) -> Any:
 def run(
     task_flags: TaskFlags,
     judge_flags: options.JudgeFlags,
+    setting_flags: options.SettingFlags,
     taskset: Annotated[
         Literal["harvey-lab", "harvey-lab-classic"], Argument(help="Two ids of the same plugin.")
     ] = "harvey-lab",
@@ -42,6 +42,8 @@ def run(
         str | None,
         _model("-k", "--key-var", help="The variable that holds its key. By default, PRIME_API_KEY."),
     ] = None,
+    provider: options.Provider = None,
+    headers: options.Headers = None,
     api: Annotated[ApiChoice, _model(help="The API to speak. `auto` chooses by host and model.")] = "auto",
     max_tokens: Annotated[int | None, _model("-t", "--max-tokens", min=1, help="For each reply.")] = None,
     temperature: Annotated[float | None, _model("-T", "--temperature", min=0, help="For sampling.")] = None,
@@ -59,14 +61,13 @@ def run(
     rollouts: Annotated[int, Option("-r", "--rollouts", min=1, help="For each task.")] = 1,
     concurrency: options.Concurrency = None,
     workers: Annotated[int, Option(min=0, help="Spread the rollouts over this many env servers.")] = 0,
-    env_args: options.EnvArgs = None,
     sandbox: options.Sandbox = None,
     cooldown: Annotated[float, Option(min=0, metavar="SECONDS", help="Pause after each rollout.")] = 0,
     task_timeout: Annotated[
         float | None, Option(metavar="SECONDS", help="End a rollout after this long, and score what it wrote.")
     ] = None,
     max_cost: Annotated[
-        float | None, Option(min=0, metavar="DOLLARS", help="Start no rollout once the run has cost this much.")
+        float | None, Option(min=0, metavar="DOLLARS", help="Pause the run once it has cost this much.")
     ] = None,
     prices: options.PricesFile = None,
     no_score: Annotated[bool, Option("--no-score", help="Leave judging to `harvey-lab score`.")] = False,
@@ -78,13 +79,12 @@ def run(
     ] = None,
 ) -> None:
     """Take tasks through a sandbox to a reward. Exit status 0 if every rollout has a score, else 1."""
-    from harvey_lab.agent.baselines import BASELINES
     from harvey_lab.cli.driving import drive
     from harvey_lab.cli.dry_run import print_plan
     from harvey_lab.records.folder import RunFolder
-    from harvey_lab.runs.evaluate import check_key, evaluate
-    from harvey_lab.runs.request import ModelAddress, RunRequest
-    from harvey_lab.runs.schedule import Pace, default_concurrency
+    from harvey_lab.rollout.baselines import BASELINES
+    from harvey_lab.runs.evaluate import RunRequest, evaluate
+    from harvey_lab.runs.run import RunOptions, default_concurrency
     from harvey_lab.tasks.selection import select
 
     if not model and not agent_command:
@@ -95,7 +95,7 @@ def run(
         raise InputError("--fail-under needs a score, which --no-score defers. Give it to `harvey-lab score`.")
     if agent_command and max_cost is not None:
         raise InputError("--max-cost cannot be kept with --agent-command, whose cost is unknown. Limit it with -n.")
-    arguments = options.json_object("-a", env_args)
+    arguments = setting_flags.arguments()
     named: dict[str, str] = {name: str(arguments.pop(name)) for name in ("tasks", "split") if name in arguments}
     named = options.agreed("-a", named, tasks=task_flags.tasks, split=task_flags.split)
     task_flags = replace(task_flags, tasks=named.get("tasks"), split=named.get("split"))
@@ -106,32 +106,36 @@ def run(
     if agent_command and (settings.skill or model in BASELINES):
         raise InputError("--agent-command brings its own model and prompt: it takes no --skill, and -m only names it.")
     sampling = options.json_object("-S", sampling_args)
+    address = None
+    if model and not agent_command and model not in BASELINES:
+        place = {"provider": provider, "base_url": base_url, "key_var": key_var, "api": api}
+        address = options.model_address(model, **place, headers=options.header_variables(headers))
     request = RunRequest(
         model=model or "agent-command",
         settings=settings,
-        endpoint=None if agent_command or model in BASELINES else ModelAddress.of(base_url, key_var),
+        address=address,
         agent_command=agent_command,
-        taskset_id=taskset,
         sampling=options.agreed("-S", sampling, max_tokens=max_tokens, temperature=temperature),
         rollouts=rollouts,
-        pace=Pace(concurrency or (1 if agent_command else default_concurrency()), cooldown, max_cost, not no_score),
+        options=RunOptions(
+            concurrency or (1 if agent_command else default_concurrency()), cooldown, max_cost, score=not no_score
+        ),
         workers=workers,
         output=output,
         submitter=submitter,
-        api=api,
     )
-    if task_flags.source_name()[0].partition("@")[0] in ("hub", "upstream") and not dry_run:
-        check_key(request)  # Before a download that may be long.
+    if address and task_flags.source_name()[0].partition("@")[0] in ("hub", "upstream") and not dry_run:
+        address.endpoint()  # A missing key is found before a download that may be long.
     source = task_flags.open_source()
     chosen = select(source.tasks(), wanted)
     if dry_run:
         print_plan(request, source, chosen, pilot)
         return
 
-    async def work(watcher: "Watcher") -> "list[RunOutcome]":
-        return [await evaluate(request, source, chosen, watcher)]
+    async def work(progress: "Progress") -> "list[Outcome]":
+        return [await evaluate(request, source, chosen, progress)]
 
-    def go_on(outcome: "RunOutcome") -> str:
+    def go_on(outcome: "Outcome") -> str:
         folder = shlex.quote(str(outcome.path))
         resume = f"To do only what is left, run the same command with -o {folder}"
         if not no_score:

@@ -1,11 +1,11 @@
-"""The flags that several commands share, and how they become environment arguments."""
+"""The flags that several commands share, and how they become settings."""
 
 import functools
 import inspect
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import astuple, dataclass, is_dataclass
+from dataclasses import asdict, astuple, dataclass, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,13 +17,11 @@ from harvey_lab.models.messages import ApiChoice
 from harvey_lab.sandbox_names import SandboxName
 
 if TYPE_CHECKING:
+    from harvey_lab.models.address import ModelAddress
+    from harvey_lab.records.folder import RunFolder
     from harvey_lab.settings import Settings
 
 
-EnvArgs = Annotated[
-    str | None,
-    Option("-a", "--env-args", metavar="JSON", help="Environment arguments; `harvey-lab settings` lists them."),
-]
 Sandbox = Annotated[SandboxName | None, Option(help="Where tools and parsing run. By default, auto.")]
 Concurrency = Annotated[
     int | None, Option("-c", "--concurrency", min=1, help="Rollouts at once. By default, from cores and memory.")
@@ -80,6 +78,35 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     return gather
 
 
+@dataclass(frozen=True)
+class SettingFlags:
+    preset: Annotated[str | None, Option(metavar="NAME", help="Several settings at once, such as `upstream`.")] = None
+    assignments: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="NAME=VALUE", help="One of `harvey-lab settings`. VALUE is JSON, or else text. Repeatable."
+        ),
+    ] = None
+    env_args: Annotated[
+        str | None, Option("-a", "--env-args", metavar="JSON", help="Settings, as one JSON object.")
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """Gather the settings that the three flags give. One name with two values is refused."""
+        arguments = json_object("-a", self.env_args)
+        for assignment in [*(self.assignments or ()), *([f"preset={self.preset}"] if self.preset is not None else ())]:
+            name, equals, text = assignment.partition("=")
+            if not equals:
+                raise InputError(f"--set takes NAME=VALUE, as in --set max_turns=50, not {name!r}.")
+            try:
+                value = json.loads(text)
+            except ValueError:
+                value = text
+            if not _same(arguments.setdefault(name := name.strip(), value), value):
+                raise InputError(f"The setting {name} is given two values. Give only one of them.")
+        return arguments
+
+
 def json_object(flag: str, text: str | None) -> dict[str, Any]:
     try:
         value = json.loads(text or "{}")
@@ -106,6 +133,35 @@ def _same(flag: object, argument: object) -> bool:
     if isinstance(flag, Path) and isinstance(argument, str):
         return os.path.realpath(os.path.expanduser(flag)) == os.path.realpath(os.path.expanduser(argument))
     return flag == argument or str(flag).rstrip("/") == str(argument).rstrip("/")
+
+
+def model_address(model: str, **flags: Any) -> "ModelAddress":
+    """Read `-m` and the flags that say where it is. An id that names no provider is looked for at Prime."""
+    from pydantic import ValidationError
+
+    from harvey_lab.models.address import ModelAddress
+    from harvey_lab.models.endpoints import PRIME
+    from lab_rubric.errors import faults_in
+
+    try:
+        address = ModelAddress(model=model, **flags)
+        return (
+            address
+            if address.base_url or address.provider
+            else model_address(model, **flags | {"base_url": PRIME.base_url})
+        )
+    except ValidationError as error:
+        field, _, problem = faults_in(error)[0].partition(": ")
+        flag = {"base_url": "-b", "key_var": "-k", "model": "-m"}.get(field, field)
+        raise InputError(f"{flag} {problem}.") from None
+
+
+def run_settings(run: "RunFolder", arguments: Mapping[str, Any], judge_flags: JudgeFlags, **flags: Any) -> "Settings":
+    """Give the settings for judging a run's work: its own, as far as they are safe, under those given now."""
+    from harvey_lab.runs.rescore import saved_arguments
+
+    saved = saved_arguments(run, agreed("-a", arguments, **flags), asdict(judge_flags))
+    return build_settings(arguments, judge_flags, saved=saved, **flags)
 
 
 def build_settings(

@@ -1,7 +1,7 @@
 """`harvey-lab score`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -9,8 +9,7 @@ from harvey_lab.cli import options
 from harvey_lab.cli.task_flags import Split
 
 if TYPE_CHECKING:
-    from harvey_lab.runs.ending import RunOutcome
-    from harvey_lab.runs.schedule import Watcher
+    from harvey_lab.runs.run import Outcome, Progress
 
 _GO_ON = (
     "Run the same command again to judge what is left. A rollout that was never played needs `harvey-lab eval run`."
@@ -20,6 +19,7 @@ _GO_ON = (
 @options.with_flag_groups
 def score(
     judge_flags: options.JudgeFlags,
+    setting_flags: options.SettingFlags,
     path: Annotated[Path, Argument(help="A run folder, a save_dir, a vf-eval folder or another agent's results.")],
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="DIR", help="Judge into this folder, and leave PATH as it is.")
@@ -29,7 +29,6 @@ def score(
     ] = None,
     split: Split = None,
     concurrency: options.Concurrency = None,
-    env_args: options.EnvArgs = None,
     sandbox: options.Sandbox = None,
     prices: options.PricesFile = None,
     fail_under: options.FailUnder = None,
@@ -38,8 +37,9 @@ def score(
     from harvey_lab.cli.driving import drive
     from harvey_lab.errors import InputError
     from harvey_lab.records.folder import RunFolder
-    from harvey_lab.runs.rescore import finish_scoring, judge_again, rescoring_arguments
-    from harvey_lab.runs.schedule import Pace, default_concurrency
+    from harvey_lab.records.trust import refuse_links
+    from harvey_lab.runs.rescore import finish_scoring, judge_again, waiting_for_verdicts
+    from harvey_lab.runs.run import Run, RunOptions, default_concurrency
     from harvey_lab.runs.score_tree import check_tree, score_tree
     from harvey_lab.tasks.sources import open_source
 
@@ -47,15 +47,17 @@ def score(
         raise InputError(f"{path} is not a folder.")
     run = RunFolder(path.absolute())
     is_run = run.exists or run.is_training
-    arguments = options.json_object("-a", env_args)
-    settings = options.build_settings(
-        arguments,
-        judge_flags,
-        saved=rescoring_arguments(run, arguments) if is_run else None,
-        sandbox=sandbox,
-        prices=prices,
-    )
-    pace = Pace(concurrency or default_concurrency())
+    arguments = setting_flags.arguments()
+    flags: dict[str, Any] = {"sandbox": sandbox, "prices": prices}
+    is_in_place = not output or output.resolve() == path.resolve()
+    # With nothing to judge, a run's saved settings are not needed, and so need not be vouched for.
+    is_finished = is_run and is_in_place and not waiting_for_verdicts(run)
+    is_finished &= not (arguments or tasks or any(flags.values()) or judge_flags != options.JudgeFlags())
+    if is_run and not is_finished:
+        settings = options.run_settings(run, arguments, judge_flags, **flags)
+    else:
+        settings = options.build_settings(arguments, judge_flags, **flags)
+    run_options = RunOptions(concurrency or default_concurrency())
     if is_run:
         if split not in (None, run.manifest.split or "eval"):
             played = f"the split {run.manifest.split}" if run.manifest.split else "tasks that have no splits"
@@ -67,16 +69,14 @@ def score(
         check_tree(path)
         source = open_source(tasks or "hub", split or "eval")
 
-    async def work(watcher: "Watcher") -> "list[RunOutcome]":
+    async def work(progress: "Progress") -> "list[Outcome]":
         if source and not is_run:
-            return await score_tree(path, output, source, settings, pace, watcher)
-        if run.is_training and not (
-            judge_flags.judge_base_url or "base_url" in str(run.manifest.settings.get("panel"))
-        ):
-            hosts = ", ".join(sorted({str(judge.host) for judge in settings.panel}))
-            watcher.say(f"{path} does not say where its judges are, so any call goes to {hosts}. See --judge-base-url.")
-        if output and output.resolve() != path.resolve():
-            return [await judge_again(run, output, source, settings, pace, watcher)]
-        return [await finish_scoring(run, source, settings, pace, watcher)]
+            return await score_tree(path, output, source, settings, run_options, progress)
+        if is_finished:
+            refuse_links(run.path)
+            return [await Run(run, settings, run_options, progress).finish(None, run.planned())]
+        if output and not is_in_place:
+            return [await judge_again(run, output, source, settings, run_options, progress)]
+        return [await finish_scoring(run, source, settings, run_options, progress)]
 
     drive(work, fail_under, lambda _: _GO_ON)

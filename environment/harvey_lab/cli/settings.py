@@ -4,7 +4,7 @@ import json
 
 
 def settings() -> None:
-    """List the environment arguments that -a takes, with their defaults."""
+    """List the settings that --set and -a take, with their defaults."""
     from harvey_lab.settings import Settings
 
     defaults = Settings().model_dump(mode="json")

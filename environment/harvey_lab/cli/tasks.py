@@ -47,17 +47,17 @@ def list_tasks(
 @options.with_flag_groups
 def check(
     task_flags: TaskFlags,
+    setting_flags: options.SettingFlags,
     source: SourceArgument = None,
     oracle: Annotated[bool, typer.Option("--oracle", help="Also play each reference solution in a sandbox.")] = False,
     sandbox: options.Sandbox = None,
-    env_args: options.EnvArgs = None,
 ) -> None:
     """List every fault in the tasks, with its file and field. Needs no key. Exit status 1 if there is any."""
     from harvey_lab.tasks.faults import TaskFaultError
     from harvey_lab.tasks.selection import select_ids
 
     selection = task_flags.selection()
-    settings = options.build_settings(options.json_object("-a", env_args), options.JudgeFlags(), sandbox=sandbox)
+    settings = options.build_settings(setting_flags.arguments(), options.JudgeFlags(), sandbox=sandbox)
     try:
         opened = task_flags.open_source(source)
     except TaskFaultError as error:
@@ -130,6 +130,7 @@ def split(
 def export(
     task_flags: TaskFlags,
     judge_flags: options.JudgeFlags,
+    setting_flags: options.SettingFlags,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Gets one folder for each task.")],
     source: SourceArgument = None,
     form: Annotated[
@@ -143,7 +144,6 @@ def export(
         bool,
         typer.Option("--compose-only", help="Ban the network by Compose alone, for Docker with no buildx or registry."),
     ] = False,
-    env_args: options.EnvArgs = None,
 ) -> None:
     """Lay out tasks for an outside agent, or for Harbor."""
     from harvey_lab.reports.wording import counted
@@ -155,7 +155,7 @@ def export(
     selection = task_flags.selection()
     opened = task_flags.open_source(source)
     chosen = [task.id for task in select(opened.tasks(), selection)]
-    settings = options.build_settings(options.json_object("-a", env_args), judge_flags)
+    settings = options.build_settings(setting_flags.arguments(), judge_flags)
     if form == "harbor":
         from harvey_lab.trainers.harbor.export import HarborExport
 
@@ -211,7 +211,7 @@ def _print_tasks(source: "Source", tasks: "list[LabTask]") -> None:
 
 
 def _play(source: "Source", task_ids: list[str], sandbox: str) -> int:
-    from harvey_lab.agent.baselines import has_solution
+    from harvey_lab.rollout.baselines import has_solution
     from harvey_lab.runs.oracle import play_solutions
 
     solved = [task for task in map(source.task, task_ids) if has_solution(task)]

@@ -1,6 +1,7 @@
 """What decides a score besides the model, and how a run departs from the standard setting."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 
 from pydantic import JsonValue
@@ -8,23 +9,19 @@ from pydantic import JsonValue
 import parse_doc
 from harvey_lab.records import versions
 from harvey_lab.records.model import Fingerprint
-from harvey_lab.settings import Settings
+from harvey_lab.settings import Moves, Settings, moving
 from lab_tools.versions import SKILLS
 
-AGENT_LIMITS = ("max_turns", "sandbox_minutes", "task_timeout", "bash_timeout", "max_output_chars")
-AGENT_OPTIONS = ("context", "context_window", "reminders", "finish_tool", "vision")
-"""Also decide how a rollout is played. Each enters the fingerprint only when it is not at its default."""
-_COLLECTION = ("max_deliverable_chars", "file_names")
 
-
-def parser_part(settings: Settings) -> dict[str, JsonValue]:
-    return {"version": parse_doc.VERSION} | _pick(settings, _COLLECTION)
+def parser_part(settings: Settings, version: str = parse_doc.VERSION) -> dict[str, JsonValue]:
+    """`version` is that of the parser in the sandbox, which is the host's unless the user names an image."""
+    return {"version": version} | _pick(settings, moving(Moves.READING))
 
 
 def agent_part(settings: Settings, sandbox: str, tools: str, skills: str) -> dict[str, JsonValue]:
     part: dict[str, JsonValue] = {"prompt": versions.AGENT_PROMPT, "sandbox": sandbox, "tools": tools, "skills": skills}
-    chosen = tuple(name for name in AGENT_OPTIONS if getattr(settings, name) != Settings.model_fields[name].default)
-    return part | _pick(settings, AGENT_LIMITS + chosen)
+    chosen = [name for name in moving(Moves.PLAY) if getattr(settings, name) != Settings.model_fields[name].default]
+    return part | _pick(settings, [*moving(Moves.LIMITS), *chosen])
 
 
 def answer_part() -> dict[str, JsonValue]:
@@ -38,18 +35,14 @@ def judge_part(settings: Settings, *, answers: bool) -> dict[str, JsonValue]:
 
 
 def stock_harness_part(settings: Settings, harness: str, image: str) -> dict[str, JsonValue]:
-    """For one of Verifiers' own harnesses, in Verifiers' runtime."""
+    """Describe one of Verifiers' own harnesses. Our image's tag changes with any edit, so its kind stands for it."""
     part: dict[str, JsonValue] = {
         "prompt": versions.AGENT_PROMPT,
         "harness": harness,
-        "sandbox": image,
+        "sandbox": "docker" if re.fullmatch(r"harvey-lab-sandbox:[0-9a-f]{16}", image) else image,
         "skills": SKILLS,
     }
-    return part | _pick(settings, AGENT_LIMITS[:3])
-
-
-def run_fingerprint(settings: Settings, agent: dict[str, JsonValue], *, answers: bool = False) -> Fingerprint:
-    return Fingerprint(judge=judge_part(settings, answers=answers), parser=parser_part(settings), agent=agent)
+    return part | _pick(settings, ["max_turns", "sandbox_minutes", "task_timeout"])
 
 
 def versions_in(fingerprint: Fingerprint) -> dict[str, JsonValue]:
@@ -78,7 +71,7 @@ def departures(settings: Settings) -> list[str]:
     standard = Settings()
     found = [
         f"{name} is {_show(value)}, not {_show(getattr(standard, name))}"
-        for name, value in _pick(settings, (*AGENT_LIMITS, *AGENT_OPTIONS, *_COLLECTION, "sandbox_image")).items()
+        for name, value in _pick(settings, [*moving(Moves.LIMITS, Moves.PLAY, Moves.READING), "sandbox_image"]).items()
         if value != getattr(standard, name)
     ]
     judges = [judge.model for judge in settings.panel]
@@ -102,7 +95,7 @@ def differences(now: JsonValue, before: JsonValue, name: str = "") -> Iterator[s
         yield f"{name} is {_show(now)}, not {_show(before)}"
 
 
-def _pick(settings: Settings, names: tuple[str, ...]) -> dict[str, JsonValue]:
+def _pick(settings: Settings, names: Iterable[str]) -> dict[str, JsonValue]:
     return {name: getattr(settings, name) for name in names}
 
 

@@ -12,9 +12,9 @@ from harvey_lab.errors import InputError
 from harvey_lab.files import write_atomic
 from harvey_lab.records.model import Manifest, RolloutRecord, Start, Stop
 from harvey_lab.records.rollout_folder import RolloutFolder as RolloutFolder
-from harvey_lab.records.rollout_folder import is_written, load
-from harvey_lab.records.training import Found, find_rollouts
-from harvey_lab.records.training_manifest import describe_found
+from harvey_lab.records.rollout_folder import load, save
+from harvey_lab.records.training import Found, describe_found, find_rollouts
+from harvey_lab.settings import Settings
 
 
 class RunFolder:
@@ -27,11 +27,6 @@ class RunFolder:
     def exists(self) -> bool:
         """Whether it has a `run.json`, as only a run that can be resumed does."""
         return (self.path / "run.json").is_file()
-
-    @property
-    def has_manifest(self) -> bool:
-        """Unlike `exists`, false where a power cut left `run.json` empty."""
-        return is_written(self.path / "run.json")
 
     @property
     def is_training(self) -> bool:
@@ -54,28 +49,32 @@ class RunFolder:
     def manifest(self) -> Manifest:
         if self.is_training:
             return describe_found(self.path, self._found)
-        if not self.exists:
-            raise InputError(
-                f"{self.path} is not a run folder: it has no run.json, and no rollouts of a save_dir or of vf-eval."
-            )
-        if manifest := load(self.path / "run.json", Manifest):
+        if self.exists and (manifest := load(self.path / "run.json", Manifest)):
             return manifest
-        raise InputError(f"{self.path / 'run.json'} is empty. Repeat the run's command to write it again.")
+        raise InputError(
+            f"{self.path} is not a run folder: it has no run.json, and no rollouts of a save_dir or of vf-eval."
+        )
 
     def save_manifest(self, manifest: Manifest) -> None:
         """A training folder's is not stored, since the next rollout to arrive would outdate it."""
         path, content = self.path / "run.json", manifest.model_dump_json(indent=2).encode()
         # Left alone when it is the same, so that its time tells whether the report is out of date.
         if not self.is_training and not (self.exists and path.read_bytes() == content):
-            write_atomic(path, content)
+            write_atomic(path, content, durable=True)
         self.manifest = manifest
+
+    def sharing_budget(self, settings: Settings) -> Settings:
+        """Have every process and restart that uses this folder count one `judge_budget`."""
+        return settings.model_copy(
+            update={"judge_budget_file": settings.judge_budget_file or self.path / "judge-dollars"}
+        )
 
     def stop(self) -> Stop | None:
         return load(self.path / "stop.json", Stop)
 
     def save_stop(self, stop: Stop | None) -> None:
         if stop:
-            write_atomic(self.path / "stop.json", stop.model_dump_json(indent=2))
+            save(self.path / "stop.json", stop)
         else:
             (self.path / "stop.json").unlink(missing_ok=True)
 
@@ -87,9 +86,16 @@ class RunFolder:
         return RolloutFolder(self.path / "rollouts" / task_id / str(number))
 
     def add_rollout(self, start: Start) -> RolloutFolder:
-        """A new folder in a `save_dir`. Any number of processes may add theirs at once."""
+        """Make a new folder in a `save_dir`. Any number of processes may add theirs at once."""
         folder = self.rollout(start.task, uuid.uuid4().hex)
-        folder.save_start(start)
+        try:
+            if self.exists:
+                raise InputError(
+                    f"{self.path} holds a run, and no command would see rollouts added to it. Choose another."
+                )
+            folder.save_start(start)
+        except OSError as error:
+            raise InputError(f"Cannot save rollouts under {self.path}: {error.strerror}.") from error
         return folder
 
     def planned(self) -> list[tuple[str, int]]:

@@ -1,13 +1,17 @@
-"""The verdicts and spend of one rollout, saved as they arrive so that none is paid for twice."""
+"""What one rollout has paid for, saved as it arrives: the judges' answers, and the spend of every call."""
 
 import hashlib
 import json
+import time
 from functools import cached_property
 from pathlib import Path
 
 from pydantic import Field, JsonValue
 
 from harvey_lab.files import append_line, read_lines
+from harvey_lab.models.budget import charge
+from harvey_lab.models.prices import Prices
+from harvey_lab.records.model import Cost, SandboxSpend
 from lab_rubric.errors import JudgeRefusedError
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import Spend
@@ -52,6 +56,10 @@ class Journal:
         """The hallucination checker's answers and spend, which are kept beside the judges' and counted apart."""
         return Journal(self.path and self.path.with_name("checker.jsonl"))
 
+    @property
+    def cost(self) -> Cost:
+        return Cost(judge=self.spend, checker=self.checker.spend)
+
     def get(self, key: str) -> Answer | None:
         return self._answers.get(key)
 
@@ -77,3 +85,41 @@ class Journal:
             raise JudgeRefusedError(
                 f"Cannot save verdicts to {self.path}: {error.strerror}. Judging stopped, so as not to pay for more."
             ) from error
+
+
+class Ledger:
+    """What the agent's side of a rollout has spent. Each entry is saved at once, so a killed attempt counts."""
+
+    def __init__(self, path: Path | None, prices: Prices) -> None:
+        self.total = read_ledger(path)
+        self.sandbox_seconds = 0.0
+        """Of this attempt alone."""
+        self._path = path
+        self._prices = prices
+        self._sandbox: str | None = None
+        self._since = time.monotonic()
+
+    def hold(self, sandbox: str | None) -> None:
+        """From now on, time is charged at the rate of this kind of sandbox; None stops the charge."""
+        self.add(Spend())
+        self._sandbox = sandbox
+
+    def add(self, model: Spend, *, for_compaction: bool = False) -> None:
+        """Enter a model call, and the time since the last entry."""
+        now = time.monotonic()
+        seconds, self._since = now - self._since, now
+        sandbox = SandboxSpend()
+        if self._sandbox:
+            sandbox = SandboxSpend(seconds=seconds, dollars=self._prices.sandbox_dollars(self._sandbox, seconds))
+            self.sandbox_seconds += seconds
+            charge(sandbox.dollars)
+        entry = Cost(
+            wall_clock_seconds=seconds, model=model, compaction=model if for_compaction else Spend(), sandbox=sandbox
+        )
+        self.total += entry
+        if self._path:
+            append_line(self._path, entry)
+
+
+def read_ledger(path: Path | None) -> Cost:
+    return sum(read_lines(path, Cost), Cost())

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, StringConstraints, ValidationError, Wrap
 
 from harvey_lab.errors import InputError
 from harvey_lab.records.model import Cost
-from harvey_lab.records.rollout_folder import M, is_written
+from harvey_lab.records.rollout_folder import M
 from lab_rubric.errors import faults_in
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import CriterionResult
@@ -31,6 +31,8 @@ class LabVerdict(Frozen):
     title: str | None = None
     verdict: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)] | None = None
     decided_by: str = "judge"
+    reasoning: str | None = None
+    match_criteria: str | None = None
 
 
 class LabScores(Frozen):
@@ -73,9 +75,9 @@ def is_score_file(name: str) -> bool:
 def score_files(folder: Path) -> list[Path]:
     """A result's files of verdicts, one for each judge."""
     single = folder / "scores.json"
-    if single.is_file() and is_written(single):
+    if single.is_file():
         return [single]
-    files = sorted(file for file in folder.glob("scores_*.json") if file.is_file() and is_written(file))
+    files = sorted(file for file in folder.glob("scores_*.json") if file.is_file())
     if len(files) > 3 and (folder / _DUAL) in files:
         # Files of an earlier pair of judges stay beside those of the pair that the dual file names.
         named = _read(folder / _DUAL, _Dual).judges

@@ -2,19 +2,15 @@
 
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from pydantic import AwareDatetime, Field, JsonValue, ValidationInfo, field_validator
+from pydantic import AwareDatetime, Field, JsonValue
 
-from harvey_lab.records.versions import declared
 from lab_rubric.deliverables import Deliverable
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import CriterionResult, Flag, Spend
 
-if TYPE_CHECKING:
-    from harvey_lab.records.journal import Journal
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 LIMIT_STOPS = ("max_turns", "sandbox_lifetime", "context_length", "max_tokens", "task_timeout")
 """Stop reasons that mean a limit cut the rollout short. What it wrote is still scored."""
@@ -53,10 +49,6 @@ class Cost(Frozen):
     checker: Spend = Spend()
     sandbox: SandboxSpend = SandboxSpend()
 
-    @staticmethod
-    def of_judging(journal: "Journal") -> "Cost":
-        return Cost(judge=journal.spend, checker=journal.checker.spend)
-
     def __add__(self, other: "Cost") -> "Cost":
         model = self.model + other.model
         ours, theirs = self.sandbox.dollars, other.sandbox.dollars
@@ -91,6 +83,7 @@ class Coverage(Frozen):
 class Start(Frozen):
     """`start.json`: what one rollout set out to do. In a `save_dir` it stands in for the manifest."""
 
+    format_version: int = FORMAT_VERSION
     task: str
     at: AwareDatetime = Field(default_factory=partial(datetime.now, UTC))
     digest: str = ""
@@ -101,6 +94,9 @@ class Start(Frozen):
     base_url: str | None = None
     sampling: dict[str, JsonValue] = {}
     settings: dict[str, JsonValue] = {}
+    signature: str = ""
+    use: Literal["train", "eval"] | None = None
+    """Whether it is trained on or held out, where the trainer says."""
     group: str | None = None
     """Names the rollouts that a trainer compares with each other, where it says which they are."""
 
@@ -123,6 +119,7 @@ class Parsed(Frozen):
 class Work(Parsed):
     """`work.json`: what a rollout leaves for scoring, which then needs neither sandbox nor model."""
 
+    format_version: int = FORMAT_VERSION
     reply: str | None = None
     """The answer to an answer task."""
     stop_reason: str | None = None
@@ -131,7 +128,7 @@ class Work(Parsed):
     turns: int = 0
     compactions: int = 0
     calls_as_text: bool = False
-    """Whether the model made no call, and its reply spelt one out."""
+    """Whether the model's last reply made no call, and spelt one out."""
     sandbox_seconds: float = 0.0
     """Of the attempt that did this work; `cost` covers failed attempts too."""
     coverage: Coverage = Coverage()
@@ -147,7 +144,7 @@ class RolloutRecord(Frozen):
 
     format_version: int = FORMAT_VERSION
     status: Literal["scored", "unjudged", "error"]
-    """`unjudged`: the work is saved and lacks only verdicts. `error`: it must be run again."""
+    """`unjudged`: the work is saved and lacks only verdicts. `error`: the agent's part is unfinished."""
     error: str | None = None
     task: str
     rollout: int
@@ -190,11 +187,6 @@ class RolloutRecord(Frozen):
     scored_at: datetime | None = None
     cost: Cost = Cost()
     doc_coverage: Coverage = Coverage()
-
-    @field_validator("fingerprint")
-    @classmethod
-    def _declare_versions(cls, stored: Fingerprint, info: ValidationInfo) -> Fingerprint:
-        return stored.model_copy(update=declared(stored.judge, stored.agent, answers=info.data.get("kind") == "answer"))
 
 
 def has_answers(groups: dict[str, dict[str, str]]) -> bool:
@@ -242,18 +234,15 @@ class Manifest(Frozen):
     rollouts_by_task: dict[str, int] = {}
     """The tasks that have another number, as in a tree of another agent's results."""
     settings: dict[str, JsonValue] = {}
-    """The environment arguments."""
-    preset_names: tuple[str, ...] = ("panel", "combine", "judge_sees_instructions", "tracked_changes", "file_names")
-    """The settings that its preset stood for when the run began. The default is `upstream`'s in 0.1.0."""
+    signature: str = ""
+    """Shows which user saved `settings`."""
+    preset_names: tuple[str, ...] = ()
+    """The settings that its preset stood for when the run began."""
+    ignores_weights: bool = False
+    """The run began before a criterion's `weight` and `issue` counted, and goes on without them."""
     departures: tuple[str, ...] = ()
     """How the run differs from the standard setting, in words."""
     fingerprint: Fingerprint = Fingerprint()
-
-    @field_validator("fingerprint")
-    @classmethod
-    def _declare_versions(cls, stored: Fingerprint, info: ValidationInfo) -> Fingerprint:
-        answers = has_answers(info.data.get("groups", {}))
-        return stored.model_copy(update=declared(stored.judge, stored.agent, answers=answers))
 
     def rollouts_of(self, task_id: str) -> int:
         return self.rollouts_by_task.get(task_id, self.rollouts)

@@ -1,4 +1,4 @@
-"""`open_rollout`, blocking and async: a task's prompt, sandbox, tools and reward, for a loop that is not ours."""
+"""The Python API, blocking and async: `open_rollout` for a loop that is not ours, and `score_folder`."""
 
 import asyncio
 import concurrent.futures
@@ -14,15 +14,17 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel
 
 from harvey_lab.errors import InputError
-from harvey_lab.records.model import RolloutRecord
-from harvey_lab.rollout.chat_form import Arguments
-from harvey_lab.rollout.driven import DrivenRollout
+from harvey_lab.records.journal import Journal
+from harvey_lab.records.model import RolloutRecord, Work
+from harvey_lab.rollout.driven import DrivenRollout, chat_form, driven_settings
+from harvey_lab.scoring.collect import collect_from
+from harvey_lab.scoring.score import score_work
 from harvey_lab.settings import load_keys, parse_settings
-from harvey_lab.shared_loop import run_blocking, submit
-
-__all__ = ["AsyncRollout", "Rollout", "open_rollout", "open_rollout_async"]
+from harvey_lab.tasks.sources import open_task
 
 T = TypeVar("T")
+Arguments = Mapping[str, Any] | str | None
+"""A call's arguments: a dict, or the JSON text that the model sent."""
 StrPath = str | os.PathLike[str]
 Fields = Mapping[str, Any] | BaseModel
 """A dict, or the object that an SDK gives in its place."""
@@ -42,24 +44,24 @@ class _BaseRollout:
         model: str,
         save_dir: StrPath | None,
         arguments: Mapping[str, Any],
+        use: str | None = None,
     ) -> None:
         load_keys()
-        settings = parse_settings(arguments)
-        self._driven = DrivenRollout(settings, model)
+        self._driven = DrivenRollout(driven_settings(arguments))
         source = None if tasks is None else os.fspath(tasks)
         folder = None if save_dir is None else Path(save_dir).expanduser().absolute()
-        self._open = partial(self._driven.open, os.fspath(task), source, split, folder)
+        self._open = partial(self._driven.open, os.fspath(task), source, split, folder, model=model, use=use)
         self._opened = False
         weakref.finalize(self, _abandon, self._driven, os.getpid())
 
     @property
     def stop_reason(self) -> str | None:
         """None until the rollout is over. After that no call is run."""
-        return self._driven.live.stop_reason
+        return self._driven.rollout.stop_reason
 
     @property
     def turns(self) -> int:
-        return self._driven.live.turns
+        return self._driven.rollout.turns
 
     @property
     def images(self) -> tuple[str, ...]:
@@ -68,14 +70,14 @@ class _BaseRollout:
 
     def stop(self, reason: str) -> None:
         """End the rollout for a reason that only your loop can see, such as `context_length`. It is still scored."""
-        self._driven.live.stop(reason)
+        self._driven.rollout.stop(reason)
 
     def _begin(self) -> None:
-        self.messages, self.tools = copy.deepcopy((self._driven.live.messages, self._driven.live.tools))
+        self.messages, self.tools = chat_form(self._driven.rollout.opening), copy.deepcopy(self._driven.rollout.tools)
         self._opened = True
 
 
-class Rollout(_BaseRollout):
+class BlockingRollout(_BaseRollout):
     """One try at a task. Any thread may use it; its turns are taken one at a time."""
 
     def call(self, tool: str, arguments: Arguments = "{}") -> str:
@@ -110,7 +112,7 @@ class Rollout(_BaseRollout):
 
 
 class AsyncRollout(_BaseRollout):
-    """`Rollout` for async code, on any event loop. It opens when it is awaited or entered."""
+    """`BlockingRollout` for async code, on any event loop. It opens when it is awaited or entered."""
 
     async def call(self, tool: str, arguments: Arguments = "{}") -> str:
         return await self._run(self._driven.call(tool, arguments))
@@ -157,13 +159,13 @@ def open_rollout(
     model: str = "",
     save_dir: StrPath | None = None,
     **arguments: Any,
-) -> Rollout:
+) -> BlockingRollout:
     """Open a task for your own loop, with the limits, metrics and fingerprint of `eval run`.
 
     `task` is an id in `tasks` (`hub`, `samples` or a path), or else the path of one task's folder. `model` names
     and prices the model. `save_dir` keeps the rollout's files. `arguments` are the environment arguments.
     """
-    rollout = Rollout(task, tasks, split, model, save_dir, arguments)
+    rollout = BlockingRollout(task, tasks, split, model, save_dir, arguments)
     try:
         run_blocking(rollout._open())
     except BaseException:
@@ -192,3 +194,68 @@ def _abandon(driven: DrivenRollout, owner: int) -> None:
         closing = submit(driven.close())
         if not threading.main_thread().is_alive():  # The process is ending, and would not wait for it.
             concurrent.futures.wait([closing])
+
+
+async def score_folder_async(
+    folder: StrPath,
+    task: StrPath,
+    *,
+    tasks: StrPath | None = None,
+    split: str | None = None,
+    **arguments: Any,
+) -> RolloutRecord:
+    """Score a folder of deliverables, parsing them in a sandbox.
+
+    `task` is an id in `tasks` (`hub`, `samples` or a path), or else the path of one task's folder. `arguments` are
+    the environment arguments. A judge that gives no verdict raises `lab_rubric.errors.JudgeError`.
+    """
+    load_keys()
+    settings = parse_settings(arguments)
+    if not Path(folder).is_dir():
+        raise InputError(f"{folder} is not a folder.")
+    stored = await asyncio.to_thread(open_task, os.fspath(task), tasks, split)
+    parsed = await collect_from(Path(folder), stored, settings)
+    return await score_work(stored, Work(**dict(parsed)), settings, Journal())
+
+
+def score_folder(
+    folder: StrPath,
+    task: StrPath,
+    *,
+    tasks: StrPath | None = None,
+    split: str | None = None,
+    **arguments: Any,
+) -> RolloutRecord:
+    """`score_folder_async`, blocking. It may be called from any thread, even one that runs an event loop."""
+    return run_blocking(score_folder_async(folder, task, tasks=tasks, split=split, **arguments))
+
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+"""One event loop serves all callers, so that they share the judge's connections, limit and memory.
+
+It is kept by process id, since a forked process has the loop but not its thread.
+"""
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """It may be called from any thread, even one that runs an event loop."""
+    future = submit(coroutine)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # After Ctrl-C, the work must not go on unseen.
+
+
+def submit(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    return asyncio.run_coroutine_threadsafe(coroutine, _loop())
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    """Threads that ask at once may each make a loop, but all get the one that was kept."""
+    if (loop := _loops.get(os.getpid())) is None:
+        made = asyncio.new_event_loop()
+        if (loop := _loops.setdefault(os.getpid(), made)) is made:
+            threading.Thread(target=loop.run_forever, name="harvey-lab", daemon=True).start()
+        else:
+            made.close()
+    return loop

@@ -1,11 +1,9 @@
-"""A rollout's two time limits: the lifetime, which counts only the agent's own time, and the wall clock."""
+"""Keeps a rollout's two time limits: the lifetime, which counts only the agent's own time, and the wall clock."""
 
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from typing import Self
 
 from harvey_lab.settings import Settings
 
@@ -13,90 +11,76 @@ _TICK = 0.05
 _LATE = 0.02
 """A tick that comes this late shows that our process was busy or paused, so its time is not the agent's."""
 
-_PAUSE = 1.0
-"""The same where the caller's own work, such as running its model, may hold our thread up."""
-
-
-@dataclass
-class Span:
-    """One wait for the model or for a tool."""
-
-    seconds: float = 0.0
-    """What it will be charged. Lower it for time that turns out to have been someone else's."""
-    interruptible: bool = True
-    """Whether the end of the lifetime cuts it short. `task_timeout` always does."""
-
 
 class Stopwatch:
-    """Times what happens outside this event loop, less any pause of the whole process. It starts when it is made."""
+    """Times a reply from its first event, so that a provider's queue is never the model's time."""
 
     def __init__(self) -> None:
-        self._seconds, self._since = 0.0, time.monotonic()
-        self._tick()
+        self.seconds = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
-    def stop(self) -> float:
-        self._timer.cancel()
-        self._advance()
-        return self._seconds
+    @property
+    def is_running(self) -> bool:
+        return self._timer is not None
 
-    def _tick(self) -> None:
-        self._advance()
-        self._timer = asyncio.get_running_loop().call_later(_PAUSE / 4, self._tick)
+    def start(self) -> None:
+        if not self._timer:
+            self._tick(-math.inf)
 
-    def _advance(self) -> None:
+    def _tick(self, since: float) -> None:
         now = time.monotonic()
-        if now - self._since < _PAUSE:
-            self._seconds += now - self._since
-        self._since = now
+        if now - since < _TICK + _LATE:
+            self.seconds += now - since
+        self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick, now)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._timer:
+            self._timer.cancel()
 
 
 class Clock:
     def __init__(self, settings: Settings, *, sandboxed: bool) -> None:
-        minutes = settings.sandbox_minutes if sandboxed else None
-        self._lifetime_left = minutes * 60 if minutes else math.inf
-        self._task_ends = time.monotonic() + (settings.task_timeout or math.inf)
+        self._lifetime = (settings.sandbox_minutes or math.inf) * 60 if sandboxed else math.inf
+        self._task_timeout = settings.task_timeout or math.inf
+        self._used, self._began = 0.0, time.monotonic()
+
+    @property
+    def reading(self) -> tuple[float, float]:
+        """The seconds used of each limit. A resumed rollout sets it, so that time spent stopped counts for neither."""
+        return self._used, time.monotonic() - self._began
+
+    @reading.setter
+    def reading(self, saved: tuple[float, float]) -> None:
+        self._used, self._began = saved[0], time.monotonic() - saved[1]
 
     def charge(self, seconds: float) -> None:
-        self._lifetime_left -= seconds
+        """Count the agent's own time against the lifetime."""
+        self._used += seconds
+
+    def excuse(self, seconds: float) -> None:
+        """Take time for which we held the rollout back off the wall clock."""
+        self._began += seconds
 
     @property
     def lifetime_left(self) -> float:
-        return self._lifetime_left
+        return self._lifetime - self._used
+
+    @property
+    def _wall_left(self) -> float:
+        return self._task_timeout - self.reading[1]
 
     @property
     def seconds_left(self) -> float:
-        return min(self._lifetime_left, self._task_ends - time.monotonic())
-
-    @property
-    def expired(self) -> bool:
-        return self.seconds_left <= 0
+        return min(self.lifetime_left, self._wall_left)
 
     @property
     def first_limit(self) -> str:
         """The stop reason of the limit that falls first."""
-        return "task_timeout" if self._task_ends - time.monotonic() <= self._lifetime_left else "sandbox_lifetime"
+        return "task_timeout" if self._wall_left <= self.lifetime_left else "sandbox_lifetime"
 
-    @asynccontextmanager
-    async def running(self, *, interruptible: bool = True) -> AsyncIterator[Span]:
-        """Charge the lifetime for this wait. Raises `TimeoutError` at a limit."""
-        loop, span = asyncio.get_running_loop(), Span(interruptible=interruptible)
-
-        timer: asyncio.TimerHandle
-
-        def tick(since: float) -> None:
-            nonlocal timer
-            now = time.monotonic()
-            if now - since < _TICK + _LATE:
-                span.seconds += now - since
-            if span.interruptible and span.seconds >= self._lifetime_left and not deadline.expired():
-                deadline.reschedule(loop.time())
-            timer = loop.call_later(_TICK, tick, now)
-
-        wall = None if math.isinf(self._task_ends) else self._task_ends - time.monotonic()
-        async with asyncio.timeout(wall) as deadline:
-            timer = loop.call_later(_TICK, tick, time.monotonic())
-            try:
-                yield span
-            finally:
-                timer.cancel()
-                self.charge(span.seconds)
+    def deadline(self) -> asyncio.Timeout:
+        """Raise `TimeoutError` in a wait that outlasts `task_timeout`."""
+        return asyncio.timeout(None if math.isinf(self._task_timeout) else self._wall_left)

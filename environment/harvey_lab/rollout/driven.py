@@ -1,214 +1,174 @@
-"""A live rollout that someone else's loop drives, one request at a time. All of it runs on the shared event loop."""
+"""A rollout that someone else's loop drives, one request at a time, with messages in OpenAI's chat form."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from harvey_lab.errors import InputError, LabError
 from harvey_lab.files import write_in_thread
-from harvey_lab.models.messages import Message
-from harvey_lab.models.prices import Prices
-from harvey_lab.records.folder import RolloutFolder, RunFolder
-from harvey_lab.records.journal import Journal
-from harvey_lab.records.model import RolloutRecord, Start, Work
-from harvey_lab.rollout.chat_form import as_dict, read_reply, tool_call
-from harvey_lab.rollout.clock import Stopwatch
-from harvey_lab.rollout.live import LiveRollout
-from harvey_lab.rollout.trace_form import assistant_message, driven_episode
-from harvey_lab.sandboxes.client import ToolResult
+from harvey_lab.models.messages import Json, Message, Reply, ToolCall
+from harvey_lab.records.model import RolloutRecord
+from harvey_lab.rollout.rollout import Rollout, describe_start
 from harvey_lab.scoring.preflight import check_ready
-from harvey_lab.scoring.score import error_record, try_scoring
-from harvey_lab.settings import Settings, stored_settings
+from harvey_lab.settings import Settings, parse_settings
 from harvey_lab.tasks.model import AnswerTask
 from harvey_lab.tasks.sources import open_source, open_task
 
 
-class DrivenRollout:
-    live: LiveRollout
+def driven_settings(arguments: Mapping[str, Any]) -> Settings:
+    """Parse settings for a loop that keeps the history itself, which we therefore cannot compact."""
+    if arguments.get("context") == "compact":
+        raise InputError("Your loop keeps the history, so we cannot compact it. Leave out `context`.")
+    return parse_settings({**arguments, "context": "stop"})
 
-    def __init__(self, settings: Settings, model: str) -> None:
+
+class DrivenRollout:
+    rollout: Rollout
+
+    def __init__(self, settings: Settings) -> None:
         self.images: tuple[str, ...] = ()
-        self._settings, self._model = settings, model
-        self._source: dict[str, str | None] = {}
+        self._settings = settings
         self._lock = asyncio.Lock()
-        self._history: list[dict[str, Any]] = []
-        self._journal = Journal()
-        self._reply: str | None = None
-        self._work: Work | None = None
-        self._record: RolloutRecord | None = None
         self._failure = "The rollout was closed before it was scored."
-        self._thinking: Stopwatch | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @property
     def is_open(self) -> bool:
-        return hasattr(self, "live") and not self._closing
+        return hasattr(self, "rollout") and not self._closing
 
-    async def open(self, task: str, tasks: str | None, split: str | None, save_dir: Path | None) -> None:
-        async with self._lock:
-            self._refuse_if_closed()
+    async def open(self, task: str, tasks: str | None, split: str | None, save_dir: Path | None, **about: Any) -> None:
+        """`about` holds fields of its `Start`."""
+        async with self._request():
             stored = await asyncio.to_thread(open_task, task, tasks, split)
-            await check_ready([stored.task], self._settings, judging=True)
-            folder = None
             if save_dir:
                 source = await asyncio.to_thread(open_source, tasks or task, split)
-                self._source = {"source": source.spec, "split": source.split}
-                start = Start(
-                    task=stored.task.id,
-                    digest=stored.digest,
-                    source=source.spec,
-                    split=source.split,
-                    model=self._model,
-                    settings=stored_settings(self._settings),
-                )
-                folder = await asyncio.to_thread(_new_folder, save_dir, start)
-                self._journal = Journal(folder.verdicts)
-            self.live = LiveRollout(stored, self._settings, folder)
-            await self.live.open()
-            self._history = list(self.live.messages)
-            self._thinking = Stopwatch()
+                about |= {"source": source.spec, "split": source.split}
+            start = describe_start(stored, self._settings, **about)
+            await check_ready([stored.task], self._settings, judging=True, save_dir=save_dir)
+            self.rollout = await asyncio.to_thread(Rollout.in_save_dir, stored, self._settings, start, save_dir)
+            await self.rollout.open()
 
     async def call(self, tool: object, arguments: object) -> str:
-        async with self._turn():
-            call = tool_call(f"call_{self.live.turns + 1}", tool, arguments)
-            self._enter_usage(None)
-            (result,) = await self._play(Message("assistant", tool_calls=(call,)))
+        async with self._request():
+            call = _tool_call(f"call_{self.rollout.turns + 1}", tool, arguments)
+            (result,) = await self._step(Reply(Message("assistant", tool_calls=(call,))))
             return result.text
 
-    async def step(self, message: Any, usage: Any, finish_reason: str | None) -> list[dict[str, Any]]:
-        async with self._turn():
-            reply = read_reply(message, self.live.turns + 1)
-            self._enter_usage(usage)
-            return _answers(reply, await self._play(reply, cut_off=finish_reason == "length"))
+    async def step(self, message: Any, usage: Any, finish_reason: str | None) -> list[Json]:
+        async with self._request():
+            said, used = _read_reply(message, self.rollout.turns + 1), usage and dict(_as_dict(usage, "usage"))
+            return chat_form(
+                await self._step(Reply(said, "length" if finish_reason == "length" else "stop", usage=used))
+            )
+
+    async def _step(self, reply: Reply) -> list[Message]:
+        results = await self.rollout.step(reply)
+        self.images = tuple(image for result in results for image in result.images)
+        return results
 
     async def score(self, reply: str | None) -> RolloutRecord:
-        async with self._lock:
-            if self._work is None:
+        rollout = self.rollout
+        async with self._request(needs_sandbox=False):
+            if rollout.work is None:
                 self._refuse_if_closed()
-                self._work = await self._collect(reply)
-                await self._save(None)
-            elif reply is not None and self._work.reply not in (None, reply):
+                if isinstance(rollout.stored.task, AnswerTask) and rollout.needs_model and not rollout.stop_reason:
+                    if reply is None:
+                        raise InputError(f"{rollout.stored.task.id} is an answer task: give `score` the model's reply.")
+                    await rollout.step(Reply(Message("assistant", reply)))
+                await rollout.collect(reply)
+            elif reply is not None and rollout.work.reply not in (None, reply):
                 raise InputError("This rollout has handed in its answer. Open another to score a different one.")
-            if self._record is None:
-                record, failure = await try_scoring(self.live.stored, self._work, self._settings, self._journal)
-                record = record.model_copy(update={"model": self._model})
-                await self._save(record)
-                if failure:
-                    raise failure
-                self._record = record
-            return self._record
+            return await rollout.score()
 
     async def close(self) -> None:
         self._closing = self._closing or asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
 
     async def _close(self) -> None:
-        if hasattr(self, "live"):
-            await self.live.close()  # which ends a call that holds the lock
+        if hasattr(self, "rollout"):
+            await self.rollout.close()  # which ends a call that holds the lock
         async with self._lock:
-            if not hasattr(self, "live"):
-                return
-            self._charge_thinking()
-            await self.live.close()
-            if self._work is None and self.live.folder:
-                live = self.live
-                record = error_record(live.stored, live.ledger.total, self._settings, self._journal, self._failure)
-                with suppress(LabError):
-                    await self._save(record.model_copy(update={"model": self._model}))
+            if hasattr(self, "rollout"):
+                await self.rollout.close()
+                if self.rollout.folder and not self.rollout.record:
+                    with suppress(OSError):
+                        await write_in_thread(partial(self.rollout.save_unscored, self._failure))
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """The time since the last turn is the model's, as a wait for its reply is in our own loop."""
+    async def _request(self, *, needs_sandbox: bool = True) -> AsyncIterator[None]:
+        """Take one request at a time, and keep its failure for the record."""
         async with self._lock:
-            self._refuse_if_closed()
-            self._charge_thinking()
+            if needs_sandbox:
+                self._refuse_if_closed()
             try:
                 yield
-            finally:
-                self._thinking = None if self.live.stop_reason else Stopwatch()
-
-    def _enter_usage(self, usage: Any) -> None:
-        """Of the model call behind a turn. Without it, the model's cost is unknown."""
-        if self._work is None:
-            spend = Prices.load(self._settings.prices).spend(self._model, usage and as_dict(usage, "usage"))
-            self.live.ledger.add(spend)
-            if self._settings.context_window and spend.input_tokens:
-                self.live.context = (spend.input_tokens + spend.output_tokens, self._settings.context_window)
-
-    def _charge_thinking(self) -> None:
-        if self._thinking:
-            self.live.clock.charge(self._thinking.stop())
-        self._thinking = None
-
-    async def _play(self, reply: Message, *, cut_off: bool = False) -> list[ToolResult]:
-        live = self.live
-        if live.stop_reason:
-            self.images = ()
-            return [live.ended] * len(reply.tool_calls)
-        self._history.append(assistant_message(reply))
-        try:
-            results = await live.take_turn([(call.name, call.parsed) for call in reply.tool_calls], cut_off=cut_off)
-        except LabError as error:
-            self._failure = str(error)
-            raise
-        self._reply = reply.text
-        self._history += _answers(reply, results)
-        self.images = tuple(image for result in results for image in result.images)
-        return results
-
-    async def _collect(self, reply: str | None) -> Work:
-        live = self.live
-        if isinstance(live.stored.task, AnswerTask) and live.needs_model:
-            if reply is None and not live.stop_reason:
-                raise InputError(f"{live.stored.task.id} is an answer task: give `score` the model's reply.")
-            if reply is not None:
-                if not live.stop_reason:
-                    self._enter_usage(None)
-                await self._play(Message("assistant", reply))
-        self._charge_thinking()
-        live.stop("agent_completed")
-        return await live.collect(self._reply if reply is None else reply)
-
-    async def _save(self, record: RolloutRecord | None) -> None:
-        if folder := self.live.folder:
-            try:
-                await write_in_thread(partial(self._write, folder, record))
+            except LabError as error:
+                self._failure = str(error)
+                raise
             except OSError as error:
-                raise LabError(f"Cannot save the rollout to {folder.path}: {error.strerror}.") from error
-
-    def _write(self, folder: RolloutFolder, record: RolloutRecord | None) -> None:
-        if not folder.has_work:
-            folder.save_episode(driven_episode(self.live, self._history, self._work, self._model, self._source))
-            if self._work:
-                folder.save_work(self._work)
-        if record:
-            folder.save_record(record)
+                raise LabError(f"Cannot save the rollout: {error}.") from error
 
     def _refuse_if_closed(self) -> None:
         if self._closing:
             raise InputError("This rollout is closed, and its sandbox is gone. Call and score it inside its `with`.")
 
 
-def _new_folder(save_dir: Path, start: Start) -> RolloutFolder:
-    run = RunFolder(save_dir)
+def chat_form(messages: Sequence[Message]) -> list[Json]:
+    """Write our own messages in OpenAI's form. Its tool messages hold no images, so those follow in a user message."""
+    written: list[Json] = [
+        {"role": each.role, **({"tool_call_id": each.answers.id} if each.answers else {}), "content": each.text}
+        for each in messages
+    ]
+    images = [{"type": "image_url", "image_url": {"url": image}} for each in messages for image in each.images]
+    return [*written, {"role": "user", "content": images}] if images else written
+
+
+def _tool_call(call_id: str, name: object, arguments: object) -> ToolCall:
+    """Make a call of whatever the model gave as a name and as arguments."""
     try:
-        if run.exists:
-            raise InputError(f"{save_dir} holds a run, and no command would see rollouts added to it. Choose another.")
-        return run.add_rollout(start)
-    except OSError as error:
-        raise InputError(f"Cannot save rollouts under {save_dir}: {error.strerror}.") from error
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments, default=_plain)
+    except (TypeError, ValueError, RecursionError):
+        text = ""
+    return ToolCall(call_id, name if isinstance(name, str) else "", text)
 
 
-def _answers(reply: Message, results: list[ToolResult]) -> list[dict[str, Any]]:
-    """A tool message for each call. OpenAI's tool messages hold no images, so those follow in a user message."""
-    messages: list[dict[str, Any]] = [
-        {"role": "tool", "tool_call_id": call.id, "content": result.text}
-        for call, result in zip(reply.tool_calls, results, strict=True)
-    ]
-    images: list[Mapping[str, Any]] = [
-        {"type": "image_url", "image_url": {"url": image}} for result in results for image in result.images
-    ]
-    return [*messages, {"role": "user", "content": images}] if images else messages
+def _read_reply(message: Mapping[str, Any] | BaseModel, turn: int) -> Message:
+    """What is wrong inside a call is the model's doing, and is left for its result to say."""
+    fields = _as_dict(message, "message")
+    if fields.get("role", "assistant") != "assistant" or not fields.keys() & {"role", "content", "tool_calls"}:
+        raise InputError("A turn takes one assistant message in OpenAI's chat form, as in `choices[0].message`.")
+    content, calls = fields.get("content") or "", fields.get("tool_calls") or ()
+    if isinstance(content, list):
+        parts = [_as_dict(part, "message's content") for part in content]
+        if any(part.get("type") == "tool_use" for part in parts):
+            raise InputError("This message is in Anthropic's form. Give its calls as OpenAI's `tool_calls`.")
+        content = "".join(part.get("text") or "" for part in parts)
+    return Message(
+        "assistant",
+        text=str(content),
+        reasoning=str(fields.get("reasoning_content") or fields.get("reasoning") or ""),
+        tool_calls=tuple(_call(_as_dict(call, "tool call"), f"call_{turn}_{n}") for n, call in enumerate(calls, 1)),
+    )
+
+
+def _as_dict(value: object, what: str) -> Mapping[str, Any]:
+    if isinstance(value, BaseModel):
+        return value.model_dump(exclude_none=True)
+    if not isinstance(value, Mapping):
+        raise InputError(f"The {what} must be a dict or an SDK's object, not {type(value).__name__}.")
+    return value
+
+
+def _call(call: Mapping[str, Any], spare_id: str) -> ToolCall:
+    function = call["function"] if isinstance(call.get("function"), Mapping) else call
+    return _tool_call(str(call.get("id") or spare_id), function.get("name"), function.get("arguments"))
+
+
+def _plain(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else str(value)

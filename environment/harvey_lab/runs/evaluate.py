@@ -1,104 +1,162 @@
-"""`eval run`: check everything that can be checked for free, then do whatever the run folder still lacks."""
+"""`eval run`: checks all that can be checked for free, and then does whatever the run folder still lacks."""
 
 import asyncio
-import os
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import replace
+import json
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from harvey_lab.agent.baselines import has_solution, needs_judge
 from harvey_lab.errors import InputError
-from harvey_lab.models.endpoints import NO_KEY
+from harvey_lab.models.address import ModelAddress
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.rollout.live import agent_fingerprint
-from harvey_lab.runs.ending import RunOutcome, ending
-from harvey_lab.runs.manifest import as_begun, describe_run, start_or_resume
-from harvey_lab.runs.outside_agent import command_runner
-from harvey_lab.runs.prompt_copies import keep_skill
-from harvey_lab.runs.request import RunRequest
-from harvey_lab.runs.schedule import Runner, Schedule, Watcher
-from harvey_lab.runs.unscorable import accept_corrections, tasks_to_skip
+from harvey_lab.rollout.baselines import has_solution, needs_judge
+from harvey_lab.rollout.loop import play_to_work
+from harvey_lab.rollout.rollout import agent_fingerprint
+from harvey_lab.runs.manifest import as_begun, describe_run
+from harvey_lab.runs.outside_agent import command_player
+from harvey_lab.runs.run import Outcome, Player, Progress, Run, RunOptions
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.scoring import answers
 from harvey_lab.scoring.preflight import check_ready
-from harvey_lab.scoring.quote_sources import checks_quotes
+from harvey_lab.scoring.quote_sources import check_quote_sources, checks_quotes
+from harvey_lab.settings import Settings
+from harvey_lab.tasks.faults import Fault, TaskFaultError
 from harvey_lab.tasks.model import LabTask, StoredTask
 from harvey_lab.tasks.sources import Source
+from harvey_lab.tasks.store import find_task
+from lab_rubric.errors import faults_in
 
 
-async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask], watcher: Watcher) -> RunOutcome:
-    if request.output:
-        request = replace(request, settings=as_begun(request.settings, RunFolder(request.output)))
-    settings = request.settings
-    _check_model(request, tasks)
-    judging = request.pace.score and needs_judge(request.model)
+class _Sampling(BaseModel):
+    """The fields whose types every API agrees on. Others are for the provider to check."""
+
+    model_config = ConfigDict(strict=True)
+
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
+    reasoning_effort: str | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    extra_body: dict[str, JsonValue] | None = None
+
+
+_NOT_SAMPLING = {
+    "stream": "replies are streamed where the endpoint can",
+    "stream_options": "replies are streamed where the endpoint can",
+    "n": "only one reply is used. -r asks for more rollouts",
+    "model": "-m names it",
+    "input": "the task supplies it",
+    "messages": "the task supplies them. --skill adds to the system prompt",
+    "tools": "the sandbox supplies them",
+}
+
+
+def _check_sampling(sampling: dict[str, JsonValue]) -> None:
+    try:
+        fields = (_Sampling.model_validate(sampling).extra_body or {}) | sampling
+        _Sampling.model_validate(fields)
+        json.dumps(fields, allow_nan=False)
+    except ValidationError as error:
+        raise InputError(f"-S: {faults_in(error)[0]}.") from None
+    except ValueError:
+        raise InputError("-S and -T take only finite numbers.") from None
+    for name, reason in _NOT_SAMPLING.items():
+        if fields.get(name) not in (None, 1 if name == "n" else False):
+            raise InputError(f"-S cannot set `{name}`: {reason}.")
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """What `eval run` was asked to do."""
+
+    model: str
+    settings: Settings
+    address: ModelAddress | None = None
+    """None when no model is called through us."""
+    agent_command: str | None = None
+    sampling: dict[str, JsonValue] = field(default_factory=dict)
+    rollouts: int = 1
+    options: RunOptions = field(default_factory=RunOptions)
+    workers: int = 0
+    output: Path | None = None
+    submitter: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_sampling(self.sampling)
+
+    @property
+    def fields(self) -> dict[str, JsonValue]:
+        """The sampling as it is sent: `extra_body` is merged in, and a null leaves its field out."""
+        fields = (_Sampling.model_validate(self.sampling).extra_body or {}) | self.sampling
+        unsent = ("extra_body", "stream", "stream_options")
+        return {name: value for name, value in fields.items() if value is not None and name not in unsent}
+
+
+async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask], progress: Progress) -> Outcome:
+    earlier = RunFolder(request.output.absolute()) if request.output else None
+    settings = as_begun(request.settings, earlier) if earlier else request.settings
+    check_model(request, tasks)
+    judging = request.options.score and needs_judge(request.model)
     await check_ready(tasks, settings, judging=judging)
     digests, needs_sandbox, quoting = await _store(source, tasks)
-    launcher = await get_launcher(settings, watcher.say) if needs_sandbox else None
-    skipped = await tasks_to_skip(quoting, RunFolder(request.output) if request.output else None, settings, watcher.say)
+    launcher = await get_launcher(settings, progress.say) if needs_sandbox else None
+    skipped = await _tasks_to_skip(quoting, earlier, settings, progress)
     agent: dict[str, JsonValue]
     if request.agent_command:
         agent = {"command": request.agent_command, "task_timeout": settings.task_timeout}
     else:
         has_tools = any(task.kind == "deliverable" for task in tasks)
         agent = agent_fingerprint(settings, launcher.facts if launcher and has_tools else None)
-    manifest = describe_run(
+    manifest = await describe_run(
         request.model,
         source,
         digests,
         settings,
         agent,
         groups={task.id: task.groups for task in tasks},
-        base_url=request.endpoint.base_url if request.endpoint else None,
-        api=request.api,
+        **(request.address.model_dump(include={"base_url", "api"}) if request.address else {}),
         sampling=request.sampling,
         rollouts=request.rollouts,
         submitter=request.submitter,
     )
-    run = RunFolder((request.output or Path("runs", manifest.run_id)).absolute())
-    with run.lock():
-        await accept_corrections(run, digests, settings)
-        start_or_resume(run, manifest, watcher.say)
-        keep_skill(run, settings)
-        watcher.say(f"Run folder: {run.path}")
-        schedule = Schedule(run, settings, request.pace, watcher)
-        rollouts = [
-            (task.id, number) for task in tasks if task.id not in skipped for number in range(1, request.rollouts + 1)
-        ]
-        async with ending(run, schedule) as outcome:
-            must_play = await asyncio.to_thread(schedule.plan, rollouts)
-            if must_play and judging:
-                await schedule.check_judges(tasks)
-            playing = _runner(request, run, agent, launcher.name if launcher else None) if must_play else nullcontext()
-            async with playing as runner:
-                await schedule.finish(runner)
-    return outcome
+    run = Run(earlier or RunFolder(Path("runs", manifest.run_id).absolute()), settings, request.options, progress)
+
+    async def once_locked() -> None:
+        await _accept_corrections(run.folder, digests, settings)
+        progress.say(f"Run folder: {run.folder.path}")
+
+    @asynccontextmanager
+    async def player() -> AsyncIterator[Player]:
+        # This finds a budget that the run has spent, or a dead judge, before a model is paid for more work.
+        await check_ready(tasks, run.settings, judging=judging, trial=True)
+        if request.agent_command:
+            yield command_player(request.agent_command, agent)
+        elif request.workers:
+            from harvey_lab.runs.workers import worker_player  # Imports Verifiers, which takes seconds.
+
+            # `auto` is settled here, so that no worker can settle it another way.
+            settled = run.settings.model_copy(update={"sandbox": launcher.name} if launcher else {})
+            async with worker_player(run, settled, request.address, request.fields, request.workers) as play:
+                yield play
+        else:
+            fields = request.fields
+            yield lambda rollout, _: play_to_work(rollout, request.address, fields)
+
+    rollouts = [(task.id, n) for task in tasks if task.id not in skipped for n in range(1, request.rollouts + 1)]
+    return await run.finish(manifest, rollouts, player(), once_locked=once_locked)
 
 
-def _check_model(request: RunRequest, tasks: Sequence[LabTask]) -> None:
+def check_model(request: RunRequest, tasks: Sequence[LabTask]) -> None:
     if request.model == "oracle" and (unsolved := [task.id for task in tasks if not has_solution(task)]):
         raise InputError(
             f"`oracle` plays reference solutions, and {len(unsolved)} of {len(tasks)} tasks have none, such as "
             f"{unsolved[0]}. Choose tasks that have one (`--tasks samples` do), or a real model."
         )
-    if any(map(answers.needs_model, tasks)):
-        check_key(request)
-
-
-def check_key(request: RunRequest) -> None:
-    key_var = request.endpoint.key_var if request.endpoint else NO_KEY
-    key = os.environ.get(key_var, "")
-    if key != key.strip() or not (key.isascii() and key.isprintable()):
-        # The HTTP client would refuse it at every try, and quote it in its error.
-        raise InputError(f"{key_var} holds characters that no key has, such as a line break. Paste the key again.")
-    if key_var != NO_KEY and not key:
-        raise InputError(
-            f"The model's key is missing: set {key_var} in the environment or in .env, or name another variable "
-            "with -k. `-m oracle --tasks samples` needs no key."
-        )
+    if request.address and any(map(answers.needs_model, tasks)):
+        request.address.endpoint()
 
 
 async def _store(source: Source, tasks: Sequence[LabTask]) -> tuple[dict[str, str], bool, list[StoredTask]]:
@@ -114,11 +172,47 @@ async def _store(source: Source, tasks: Sequence[LabTask]) -> tuple[dict[str, st
     return digests, needs_sandbox, quoting
 
 
-def _runner(
-    request: RunRequest, run: RunFolder, agent: dict[str, JsonValue], sandbox: str | None
-) -> AbstractAsyncContextManager[Runner]:
-    if request.agent_command:
-        return nullcontext(command_runner(request.agent_command, request.settings, agent))
-    from harvey_lab.runs.model_runner import model_runner  # Imports Verifiers, which takes seconds.
+async def _find_unscorable(tasks: Iterable[StoredTask], settings: Settings) -> dict[str, tuple[Fault, ...]]:
+    found = {}
+    for stored in tasks:
+        try:
+            await check_quote_sources(stored, settings)
+        except TaskFaultError as error:
+            found[stored.task.id] = error.faults
+    return found
 
-    return model_runner(request, run, sandbox)
+
+async def _tasks_to_skip(
+    tasks: Iterable[StoredTask], run: RunFolder | None, settings: Settings, progress: Progress
+) -> set[str]:
+    """Find tasks that no rollout could be scored on. Those that `run` does not hold yet raise `TaskFaultError`."""
+    found = await _find_unscorable(tasks, settings)
+    held = run.manifest.tasks if run and run.exists else {}
+    if new := [fault for task_id, faults in found.items() if task_id not in held for fault in faults]:
+        raise TaskFaultError(new)
+    for faults in found.values():
+        progress.say(f"Skipping {faults[0]}. Correct the `source` and run this again: its saved work is then scored.")
+    return set(found)
+
+
+async def _accept_corrections(run: RunFolder, digests: Mapping[str, str], settings: Settings) -> None:
+    """Let a locked run take a task in which only a faulty `source` was changed. No agent saw that, so work stands."""
+    if not run.exists:
+        return
+    corrected = {}
+    for task_id, digest in digests.items():
+        if (saved := run.manifest.tasks.get(task_id, digest)) != digest:
+            old, new = find_task(saved), find_task(digest)
+            if (
+                old
+                and new
+                and _without_sources(old) == _without_sources(new)
+                and await _find_unscorable([old], settings)
+            ):
+                corrected[task_id] = digest
+    if corrected:
+        run.save_manifest(run.manifest.model_copy(update={"tasks": run.manifest.tasks | corrected}))
+
+
+def _without_sources(stored: StoredTask) -> object:
+    return stored.documents.digest, stored.task.model_dump(exclude={"criteria": {"__all__": {"check": {"source"}}}})

@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from harvey_lab.agent.baselines import BASELINES
 from harvey_lab.errors import InputError
 from harvey_lab.models.endpoints import cache_request, caches, usual_api
 from harvey_lab.models.messages import ApiChoice
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.runs.request import RunRequest
+from harvey_lab.rollout.baselines import BASELINES
+from harvey_lab.runs.evaluate import RunRequest
 from harvey_lab.scoring import answers
 from harvey_lab.scoring.checker import WindowShares, room_for
 from harvey_lab.scoring.preflight import is_checked, judge_calls
@@ -60,8 +60,12 @@ class Pilot:
                 checks += [record.cost.checker] if "lab_checker_calls" in record.metrics else []
         if not model.input_tokens:
             raise InputError(f"{path} has no finished rollout whose model reported its tokens, so it is no pilot.")
-        saved, url = run.manifest, request.endpoint.base_url if request.endpoint else None
-        same_model = (saved.model, saved.base_url, saved.api) == (request.model, url, request.api)
+        saved, url = run.manifest, request.address.base_url if request.address else None
+        same_model = (saved.model, saved.base_url, saved.api) == (
+            request.model,
+            url,
+            request.address.api if request.address else "auto",
+        )
         same_judges = saved.settings.get("panel") == request.settings.model_dump(mode="json")["panel"]
         same_checker = saved.fingerprint.judge.get("checker") == request.settings.judge_fingerprint().get("checker")
         checker = _times(sum(checks, Spend()), 1 / len(checks)) if checks and same_checker else Spend()
@@ -78,8 +82,8 @@ def forecast(task: LabTask, document_bytes: int, request: RunRequest, pilot: Pil
     if pilot and pilot.judge.input_tokens:
         verdict = _mean_call(pilot.judge, pilot.same_judges)
     model = Spend(dollars=0.0 if request.model in BASELINES else None)
-    if request.endpoint:
-        call = _priced(turn, prices, request.model, request.endpoint.base_url, request.api, whole_history=True)
+    if address := request.address:
+        call = _priced(turn, prices, request.model, address.base_url, address.api, whole_history=True)
         model = _times(call, turns)
     judges = (_priced(verdict, prices, j.model, j.base_url, j.api, whole_history=False) for j in settings.panel)
     checker = Spend()

@@ -5,23 +5,27 @@ import re
 import uuid
 from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
 
 from harvey_lab.errors import InputError
+from harvey_lab.files import write_atomic
 from harvey_lab.records.fingerprint import (
     answer_part,
     departures,
     differences,
-    run_fingerprint,
+    judge_part,
     version_changes,
     with_versions,
 )
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Fingerprint, Manifest, SkillId, has_answers
-from harvey_lab.records.versions import KEPT, VERSION_KEYS
-from harvey_lab.scoring.answers import load_skill
+from harvey_lab.records.trust import sign
+from harvey_lab.records.versions import VERSION_KEYS
+from harvey_lab.scoring.answers import load_skill, skill_file
+from harvey_lab.scoring.collect import parser_in_use
 from harvey_lab.settings import PRESETS, Settings, parse_settings, stored_settings
 from harvey_lab.tasks.sources import Source
 from harvey_lab.tasks.store import find_task, without_weights
@@ -39,7 +43,7 @@ def new_run_id(model: str) -> str:
     return f"{datetime.now():%Y%m%d-%H%M%S}-{file_name(model)}-{uuid.uuid4().hex[:4]}"
 
 
-def describe_run(
+async def describe_run(
     model: str,
     source: Source,
     digests: Mapping[str, str],
@@ -61,61 +65,58 @@ def describe_run(
         task_set=source.task_set,
         data_set=source.data_set,
         tasks=dict(digests),
-        fingerprint=run_fingerprint(settings, agent, answers=answers),
+        fingerprint=await run_fingerprint(settings, agent, answers=answers),
         preset_names=tuple(PRESETS[settings.preset]),
         **judging_fields(settings, source.spec, source.split),
         **details,
     )
 
 
-def judging_fields(settings: Settings, source: str, split: str | None) -> dict[str, Any]:
-    """The manifest's fields that follow from the settings alone."""
-    standard_tasks = (source.partition("@")[0], split) == ("hub", "eval")
-    return {
-        "settings": stored_settings(settings),
-        "departures": (*(() if standard_tasks else ("the tasks are not the Hub's eval split",)), *departures(settings)),
-    }
+async def run_fingerprint(settings: Settings, agent: dict[str, JsonValue], *, answers: bool) -> Fingerprint:
+    return Fingerprint(judge=judge_part(settings, answers=answers), parser=await parser_in_use(settings), agent=agent)
 
 
-def saved_arguments(saved: Manifest) -> dict[str, Any]:
-    """The run's environment arguments. One that is newer than the run has the value that the run was made under."""
-    names = PRESETS.get(str(saved.settings.get("preset")), {})
-    return Settings().model_dump(mode="json", include=set(names)) | KEPT | saved.settings
+def judging_fields(settings: Settings, source: str, split: str | None, **saved_as: JsonValue) -> dict[str, Any]:
+    """Give the manifest's fields that follow from the settings alone. `saved_as` replaces some as they are saved."""
+    other_tasks = (
+        () if (source.partition("@")[0], split) == ("hub", "eval") else ("the tasks are not the Hub's eval split",)
+    )
+    saved = stored_settings(settings) | saved_as
+    return {"settings": saved, "signature": sign(saved), "departures": (*other_tasks, *departures(settings))}
 
 
 def as_begun(settings: Settings, run: RunFolder) -> Settings:
-    """What the same command meant when the run began, before an upgrade added to its preset or moved a default."""
-    if not run.has_manifest:
+    """Give what the same command meant when the run began, before an upgrade added to its preset."""
+    if not run.exists or run.manifest.settings.get("preset") != settings.preset:
         return settings
-    saved, preset = saved_arguments(run.manifest), PRESETS[settings.preset]
-    names = [name for name in KEPT if getattr(settings, name) == Settings.model_fields[name].default]
-    if saved.get("preset") == settings.preset:
-        added = preset.keys() - run.manifest.preset_names
-        names += [name for name in added if getattr(settings, name) == preset[name]]
-    begun = parse_settings({name: saved[name] for name in names})
-    return settings.model_copy(update={name: getattr(begun, name) for name in names})
+    saved, preset = run.manifest, PRESETS[settings.preset]
+    added = [name for name in preset.keys() - saved.preset_names if getattr(settings, name) == preset[name]]
+    begun = parse_settings({name: saved.settings[name] for name in added if name in saved.settings})
+    return settings.model_copy(update={name: getattr(begun, name) for name in added})
 
 
-def settle_versions(run: RunFolder, wanted: Fingerprint, say: Callable[[str], None]) -> Fingerprint:
-    """`wanted`, with the versions under which the run's saved work was played and its scores were given."""
-    saved = run.manifest.fingerprint
-    used = []
-    if any(rollout.has_work for rollout in run.rollouts()):
-        used += ["agent", "parser"]
-    if any(rollout.is_scored for rollout in run.rollouts()):
-        used += ["judge"]
-    settled = with_versions(wanted, saved, used)
-    if changes := version_changes(wanted, settled):
-        say(
-            f"A version has changed since this run began: {'; '.join(changes)}. What is saved is kept. "
-            "Any rollout that is added under the new version leaves the run unranked."
-        )
-    return settled
+def keep_copies(run: RunFolder, settings: Settings) -> Settings:
+    """Copy the skill and the judge's prompt into the run, and give settings that name the copies.
+
+    Both are read for every rollout, and people edit them while a run is under way.
+    """
+    copies = {}
+    skill = settings.skill and skill_file(settings.skill)
+    for name, original, copy in (
+        ("skill", skill, run.skill),
+        ("judge_prompt", settings.judge_prompt, run.judge_prompt),
+    ):
+        if original:
+            write_atomic(copy, original.expanduser().read_bytes(), durable=True)
+            copies[name] = copy
+    if not settings.judge_prompt:
+        run.judge_prompt.unlink(missing_ok=True)
+    return settings.model_copy(update=copies)
 
 
-def start_or_resume(run: RunFolder, wanted: Manifest, say: Callable[[str], None]) -> None:
-    """Save the manifest. A run already in the folder may gain tasks and rollouts, but change in no other way."""
-    if not run.exists:
+def start_or_resume(run: RunFolder, wanted: Manifest, settings: Settings, say: Callable[[str], None]) -> None:
+    """Save the manifest. A run already in the folder may gain tasks and rollouts, and a judge until it has a score."""
+    if not run.exists and not (wanted.training and run.is_training and wanted.run_id == run.manifest.run_id):
         if found := [name for name in _RUN_FILES if os.path.lexists(run.path / name)]:
             raise InputError(
                 f"{run.path} has no run.json, and a run would overwrite its {found[0]}. Choose another -o."
@@ -123,23 +124,36 @@ def start_or_resume(run: RunFolder, wanted: Manifest, say: Callable[[str], None]
         _refuse_nested(wanted.tasks)
         run.save_manifest(wanted)
         return
-    if not run.has_manifest:
-        run.manifest = _recovered(run, wanted)
     saved = run.manifest
     wanted = _with_tasks_as_begun(wanted, saved, say)
-    changed = [task for task, digest in wanted.tasks.items() if saved.tasks.get(task, digest) != digest]
-    conflicts = [*differences(_identity(wanted), _identity(saved)), *(f"task {task} has changed" for task in changed)]
+    is_scored = any(rollout.is_scored for rollout in run.rollouts())
+    compared = ("agent", "parser", "judge") if is_scored else ("agent", "parser")
+    conflicts = [
+        *differences(_identity(wanted, compared), _identity(saved, compared)),
+        *(
+            f"task {task} has changed"
+            for task, digest in wanted.tasks.items()
+            if saved.tasks.get(task, digest) != digest
+        ),
+    ]
+    if is_scored and _has_other_prompt(run, wanted, settings.judge_prompt):
+        conflicts.append("judge.prompt has changed")
     if wanted.judged_from not in (None, saved.judged_from):
         conflicts.append(f"its work is not that of the run {wanted.judged_from}")
     refuse(run, conflicts)
     _refuse_nested(saved.tasks | wanted.tasks)
+    # The manifest keeps the versions under which its saved work was played, and its scores were given.
+    used = compared if any(rollout.has_work for rollout in run.rollouts()) else ()
+    fingerprint = with_versions(wanted.fingerprint, saved.fingerprint, used)
+    if changes := version_changes(wanted.fingerprint, fingerprint):
+        say(
+            f"A version has changed since this run began: {'; '.join(changes)}. What is saved is kept. "
+            "Any rollout that is added under the new version leaves the run unranked."
+        )
     by_task = {task: max(saved.rollouts_of(task), count) for task, count in wanted.rollouts_by_task.items()}
     merged = {
-        "run_id": saved.run_id,
-        "created_at": saved.created_at,
-        "judged_from": saved.judged_from,
-        "preset_names": saved.preset_names,
-        "fingerprint": settle_versions(run, wanted.fingerprint, say),
+        **saved.model_dump(include={"run_id", "created_at", "judged_from", "preset_names", "ignores_weights"}),
+        "fingerprint": fingerprint,
         "submitter": wanted.submitter or saved.submitter,
         "tasks": saved.tasks | wanted.tasks,
         "groups": saved.groups | wanted.groups,
@@ -149,9 +163,19 @@ def start_or_resume(run: RunFolder, wanted: Manifest, say: Callable[[str], None]
     run.save_manifest(wanted.model_copy(update=merged))
 
 
+def _has_other_prompt(run: RunFolder, wanted: Manifest, prompt: Path | None) -> bool:
+    """Say whether the user's judge prompt has changed. In a fingerprint that looks like a new version of ours."""
+    saved = run.manifest
+    if wanted.fingerprint.judge.get("prompt") == saved.fingerprint.judge.get("prompt"):
+        return False
+    if prompt and run.judge_prompt.is_file():
+        return prompt.expanduser().read_bytes() != run.judge_prompt.read_bytes()
+    return wanted.settings.get("judge_prompt") != saved.settings.get("judge_prompt")
+
+
 def _with_tasks_as_begun(wanted: Manifest, saved: Manifest, say: Callable[[str], None]) -> Manifest:
-    """A run that 0.1.0 began, as its judge's notes show, goes on ignoring weights, so that its scores stay alike."""
-    if saved_arguments(saved)["judge_notes"] != KEPT["judge_notes"]:
+    """Leave the weights out of the tasks of a run that ignores them, so that its scores stay alike."""
+    if not saved.ignores_weights:
         return wanted
     kept = {
         task: begun
@@ -163,26 +187,6 @@ def _with_tasks_as_begun(wanted: Manifest, saved: Manifest, say: Callable[[str],
     if kept:
         say(f"This run began before `weight` and `issue` counted, and still ignores them in {len(kept)} of its tasks.")
     return wanted.model_copy(update={"tasks": wanted.tasks | kept})
-
-
-def _recovered(run: RunFolder, wanted: Manifest) -> Manifest:
-    """What a `run.json` that a power cut emptied must have said, going by the rollouts' own records."""
-    records = [
-        record for task in wanted.tasks if (record := run.rollout(task, 1).record()) and record.status != "error"
-    ]
-    if not records:
-        return wanted
-    judge, agent = dict(wanted.fingerprint.judge), dict(wanted.fingerprint.agent)
-    for record in records:
-        judge |= record.fingerprint.judge
-        agent |= record.fingerprint.agent
-    return wanted.model_copy(
-        update={
-            **records[0].model_dump(include={"run_id", "model"}),
-            "tasks": wanted.tasks | {record.task: record.fingerprint.task for record in records},
-            "fingerprint": Fingerprint(judge=judge, parser=records[0].fingerprint.parser, agent=agent),
-        }
-    )
 
 
 def _refuse_nested(task_ids: Collection[str]) -> None:
@@ -205,12 +209,8 @@ def refuse(run: RunFolder, conflicts: list[str]) -> None:
     )
 
 
-def chosen_parts(fingerprint: Fingerprint) -> dict[str, JsonValue]:
-    """What the user chose: the judge's, parser's and agent's parts without their versions."""
+def _identity(manifest: Manifest, parts: Collection[str]) -> dict[str, JsonValue]:
+    """Give what the user chose: what is under test, and those parts of the fingerprint without their versions."""
     versions = {name: set(keys) for name, keys in VERSION_KEYS.items()}
-    return fingerprint.model_dump(mode="json", include=set(VERSION_KEYS), exclude=versions)
-
-
-def _identity(manifest: Manifest) -> dict[str, JsonValue]:
-    fields = manifest.model_dump(mode="json", include={"model", "sampling", "skill", "data_set", "split"})
-    return fields | chosen_parts(manifest.fingerprint)
+    chosen = manifest.fingerprint.model_dump(mode="json", include=set(parts), exclude=versions)
+    return manifest.model_dump(mode="json", include={"model", "sampling", "skill", "data_set", "split"}) | chosen

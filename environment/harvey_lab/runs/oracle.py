@@ -8,9 +8,8 @@ from pathlib import Path
 
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.records.journal import Journal
-from harvey_lab.runs.evaluate import evaluate
-from harvey_lab.runs.request import RunRequest
-from harvey_lab.runs.schedule import Pace, Watcher
+from harvey_lab.runs.evaluate import RunRequest, evaluate
+from harvey_lab.runs.run import Progress, RunOptions
 from harvey_lab.scoring.preflight import judge_calls
 from harvey_lab.scoring.score import score_work
 from harvey_lab.settings import Settings, parse_settings
@@ -27,7 +26,7 @@ async def _play(source: Source, tasks: Sequence[LabTask], settings: Settings) ->
     with tempfile.TemporaryDirectory(prefix="harvey-lab-") as scratch:
         run = RunFolder(Path(scratch))
         await evaluate(
-            RunRequest("oracle", settings, pace=Pace(score=False), output=run.path), source, tasks, Watcher()
+            RunRequest("oracle", settings, options=RunOptions(score=False), output=run.path), source, tasks, Progress()
         )
         return [
             f"{task.id}: solution: {fault}"

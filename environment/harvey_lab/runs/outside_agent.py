@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -13,9 +12,9 @@ from pydantic import JsonValue
 
 from harvey_lab.errors import LabError
 from harvey_lab.files import copy_regular_files, write_atomic, write_in_thread
-from harvey_lab.records.folder import RolloutFolder
-from harvey_lab.records.model import Cost, Parsed, Work
-from harvey_lab.runs.schedule import Runner
+from harvey_lab.records.model import Coverage, Parsed
+from harvey_lab.rollout.rollout import Rollout
+from harvey_lab.runs.run import Player
 from harvey_lab.scoring.answers import build_prompt, needs_model
 from harvey_lab.scoring.collect import collect_from, document_texts
 from harvey_lab.settings import Settings
@@ -29,10 +28,10 @@ UNKNOWN_SPEND = Spend(dollars=None)
 _WITH_LIFELINE = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec sh -c "$1" 3<&-'
 
 
-def command_runner(command: str, settings: Settings, agent: dict[str, JsonValue]) -> Runner:
-    async def play(stored: StoredTask, number: int, folder: RolloutFolder) -> None:
-        started = time.monotonic()
-        folder.path.mkdir(parents=True, exist_ok=True)
+def command_player(command: str, agent: dict[str, JsonValue]) -> Player:
+    async def play(rollout: Rollout, number: int) -> None:
+        stored, settings, folder = rollout.stored, rollout.settings, rollout.folder
+        assert folder is not None
         log = folder.path / "agent.log"
         is_answer = stored.task.kind == "answer"
         with tempfile.TemporaryDirectory(prefix="harvey-lab-") as scratch, log.open("wb") as errors:
@@ -42,20 +41,16 @@ def command_runner(command: str, settings: Settings, agent: dict[str, JsonValue]
                 if await _lay_out(stored, settings, workspace):
                     places, out = _places(stored, number, workspace), reply_file if is_answer else errors
                     status = await _run(command, places, settings.task_timeout, out, errors)
+            rollout.ledger.add(UNKNOWN_SPEND)
             reply = printed.read_text("utf-8", errors="replace").strip() if is_answer else None
-            await write_in_thread(lambda: copy_regular_files(workspace / "output", folder.output))
-            handed = Parsed() if is_answer else await collect_from(workspace / "output", stored, settings)
-        if status and not reply and all(file.status == "missing" for file in handed.deliverables):
+            parsed = (
+                Parsed() if is_answer else await collect_from(workspace / "output", stored, settings, folder.output)
+            )
+        if status and not reply and all(file.status == "missing" for file in parsed.deliverables):
             # A crash with nothing to show is more often a quota or a typo than the agent's work, so it is not a zero.
             raise LabError(f"The agent's command exited with status {status} and handed in nothing. See {log}.")
-        work = Work(
-            **dict(handed),
-            reply=reply,
-            stop_reason="task_timeout" if status is None else "agent_failed" if status else "agent_completed",
-            cost=Cost(wall_clock_seconds=time.monotonic() - started, model=UNKNOWN_SPEND),
-            agent=agent,
-        )
-        await write_in_thread(lambda: folder.save_work(work))
+        rollout.stop("task_timeout" if status is None else "agent_failed" if status else "agent_completed")
+        await rollout.hand_in(rollout.work_of(parsed, reply, agent, coverage=Coverage()))
 
     return play
 

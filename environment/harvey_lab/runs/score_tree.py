@@ -3,25 +3,25 @@
 import asyncio
 import hashlib
 from collections import defaultdict
+from contextlib import nullcontext
 from pathlib import Path
 
 from pydantic import JsonValue
 
 from harvey_lab.errors import InputError
-from harvey_lab.files import copy_regular_files, file_hash, regular_files, write_atomic, write_in_thread
-from harvey_lab.records.folder import RolloutFolder, RunFolder
+from harvey_lab.files import file_hash, regular_files, write_atomic
+from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.lab_scores import first_scores, score_files
 from harvey_lab.records.model import Cost, Work
 from harvey_lab.records.results_tree import Result, find_results
-from harvey_lab.runs.ending import RunOutcome, ending
-from harvey_lab.runs.manifest import as_begun, describe_run, file_name, refuse, start_or_resume
+from harvey_lab.rollout.rollout import Rollout
+from harvey_lab.runs.manifest import as_begun, describe_run, file_name, refuse
 from harvey_lab.runs.outside_agent import UNKNOWN_SPEND
-from harvey_lab.runs.schedule import Pace, Schedule, Watcher
+from harvey_lab.runs.run import Outcome, Progress, Run, RunOptions
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.scoring.collect import collect_from
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.settings import Settings
-from harvey_lab.tasks.model import StoredTask
 from harvey_lab.tasks.sources import Source
 
 _AGENT: dict[str, JsonValue] = {"harness": "another agent's results tree"}
@@ -34,20 +34,20 @@ def check_tree(tree: Path) -> None:
 
 
 async def score_tree(
-    tree: Path, output: Path | None, source: Source, settings: Settings, pace: Pace, watcher: Watcher
-) -> list[RunOutcome]:
+    tree: Path, output: Path | None, source: Source, settings: Settings, options: RunOptions, progress: Progress
+) -> list[Outcome]:
     """Without `output`, the run folders go inside the tree, and each result that has no `scores.json` gains one."""
     found = find_results(tree, source.areas)
     results = [result for result in found if result.has_output]
     if bare := [result.folder for result in found if not result.has_output]:
-        watcher.say(f"{len(bare)} of {len(found)} results have no output/ and are left out, such as {bare[0]}.")
+        progress.say(f"{len(bare)} of {len(found)} results have no output/ and are left out, such as {bare[0]}.")
     if unknown := [result for result in results if not result.known]:
         message = (
             f"{len(unknown)} of {len(results)} results name no task in {source.spec}, such as {unknown[0].folder}."
         )
         if len(unknown) == len(results):
             raise InputError(f"{message} Say where their tasks are with --tasks.")
-        watcher.say(f"{message} They are left out.")
+        progress.say(f"{message} They are left out.")
     by_agent: defaultdict[str, dict[tuple[str, int], Result]] = defaultdict(dict)
     for result in results:
         if result.known:
@@ -55,15 +55,15 @@ async def score_tree(
             number = next(n for n in range(1, len(numbered) + 2) if (result.task, n) not in numbered)
             numbered[result.task, number] = result
     await check_ready([source.task(result.task) for result in results if result.known], settings, judging=True)
-    await get_launcher(settings, watcher.say)
+    await get_launcher(settings, progress.say)
 
     outcomes = []
     for label, numbered in by_agent.items():
         path = output if output and len(by_agent) == 1 else (output or tree / "harvey-lab-scores") / file_name(label)
         run = RunFolder(path.absolute())
-        outcomes.append(await _score_agent(run, label, numbered, source, settings, pace, watcher))
+        outcomes.append(await _score_agent(run, label, numbered, source, settings, options, progress))
         if output is None:
-            _write_back(run, numbered, watcher)
+            _write_back(run, numbered, progress)
         if outcomes[-1].stopped or outcomes[-1].interrupted:
             break
     return outcomes
@@ -75,37 +75,34 @@ async def _score_agent(
     results: dict[tuple[str, int], Result],
     source: Source,
     settings: Settings,
-    pace: Pace,
-    watcher: Watcher,
-) -> RunOutcome:
+    options: RunOptions,
+    progress: Progress,
+) -> Outcome:
     settings = as_begun(settings, run)
     counts = dict(results.keys())
     digests = await asyncio.to_thread(lambda: {task: source.store(task).digest for task in counts})
     groups = await asyncio.to_thread(lambda: {task: source.task(task).groups for task in counts})
     origins = await asyncio.to_thread(lambda: {key: _origin(result) for key, result in results.items()})
     by_task = {task: count for task, count in counts.items() if count > 1}
-    manifest = describe_run(
+    manifest = await describe_run(
         label, source, digests, settings, _AGENT, groups=groups, rollouts=1, rollouts_by_task=by_task
     )
 
-    async def take_in(stored: StoredTask, number: int, folder: RolloutFolder) -> None:
-        key = (stored.task.id, number)
+    async def take_in(rollout: Rollout, number: int) -> None:
+        assert rollout.folder is not None
+        key = (rollout.stored.task.id, number)
         made = results[key].folder
-        await write_in_thread(lambda: copy_regular_files(made / "output", folder.output))
-        handed = await collect_from(made / "output", stored, settings)
-        work = Work(**dict(handed), cost=_recorded_cost(made), agent=_AGENT, origin=origins[key])
-        await write_in_thread(lambda: folder.save_work(work))
+        parsed = await collect_from(made / "output", rollout.stored, settings, rollout.folder.output)
+        await rollout.hand_in(Work(**dict(parsed), cost=_recorded_cost(made), agent=_AGENT, origin=origins[key]))
 
-    with run.lock():
+    async def refuse_changed() -> None:
         saved = ((key, run.rollout(*key).work()) for key in results)
         changed = [results[key].folder for key, work in saved if work and work.origin != origins[key]]
         refuse(run, [f"{folder} is not what was scored in its place" for folder in changed])
-        start_or_resume(run, manifest, watcher.say)
-        schedule = Schedule(run, settings, pace, watcher)
-        async with ending(run, schedule) as outcome:
-            await asyncio.to_thread(schedule.plan, list(results))
-            await schedule.finish(take_in)
-    return outcome
+
+    return await Run(run, settings, options, progress).finish(
+        manifest, list(results), nullcontext(take_in), once_locked=refuse_changed
+    )
 
 
 def _origin(result: Result) -> str:
@@ -123,7 +120,7 @@ def _recorded_cost(result: Path) -> Cost:
     return Cost(**cost.model_dump(include={*counts, "wall_clock_seconds"}), model=model)
 
 
-def _write_back(run: RunFolder, results: dict[tuple[str, int], Result], watcher: Watcher) -> None:
+def _write_back(run: RunFolder, results: dict[tuple[str, int], Result], progress: Progress) -> None:
     kept = 0
     for key, result in results.items():
         if not (rollout := run.rollout(*key)).is_scored:
@@ -134,6 +131,6 @@ def _write_back(run: RunFolder, results: dict[tuple[str, int], Result], watcher:
         else:
             write_atomic(result.folder / "scores.json", ours)
     if kept:
-        watcher.say(
+        progress.say(
             f"{kept} results already had a scores.json or a pair, which is kept. The new scores are in {run.path}."
         )

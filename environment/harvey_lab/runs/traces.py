@@ -1,6 +1,6 @@
-"""`traces.jsonl`: each rollout's saved episode with its score, in Verifiers' format, exactly once.
+"""Writes a run in Verifiers' format, for `vf-replay`: its config, and each rollout's episode with its score, once.
 
-The file can always be rebuilt from the rollouts' folders, so a torn or missing line loses nothing.
+`traces.jsonl` can always be rebuilt from the rollouts' folders, so a torn or missing line loses nothing.
 """
 
 import hashlib
@@ -15,9 +15,25 @@ from typing import Any
 from harvey_lab.files import write_atomic
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import RolloutRecord
-from harvey_lab.records.trace_fields import score_fields
+from harvey_lab.records.training import VERIFIERS_CONFIG
+from harvey_lab.records.transcript import score_fields
 
 _LINE_ID = re.compile(rb'\{"id":"(\w+)"')
+
+
+def save_verifiers_config(run: RunFolder) -> None:
+    """Write what `vf-replay` reads of a config. A trainer's folder has none, or Verifiers' own."""
+    if not run.is_training:
+        manifest = run.manifest
+        task = manifest.settings | ({"judge_prompt": str(run.judge_prompt)} if run.judge_prompt.exists() else {})
+        taskset = {"id": "harvey-lab", "tasks": manifest.source, "split": manifest.split, "task": task}
+        config = {
+            "env": {"taskset": taskset},
+            "model": manifest.model,
+            "num_rollouts": manifest.rollouts,
+            "push": False,
+        }
+        write_atomic(run.path / VERIFIERS_CONFIG, json.dumps(config, indent=2))
 
 
 class TraceFile:
@@ -75,6 +91,6 @@ def _add_score(trace: dict[str, Any], record: RolloutRecord) -> None:
     trace["rewards"] = {"lab_reward": None if record.reward is None else {"score": record.reward, "weight": 1.0}}
     if record.status == "scored":  # A trainer's episode may still hold the failure of its first judging.
         trace.update(ok=True, errors=[each for each in trace.get("errors", []) if each["type"] != "JudgeFailure"])
-    elif record.status == "unjudged" and record.error:
-        trace["ok"] = False
-        trace["errors"] = [*trace.get("errors", []), {"type": "JudgeFailure", "message": record.error}]
+    elif record.error:
+        kind = "JudgeFailure" if record.status == "unjudged" else "LabError"
+        trace.update(ok=False, errors=[*trace.get("errors", []), {"type": kind, "message": record.error}])

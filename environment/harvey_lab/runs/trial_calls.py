@@ -1,15 +1,11 @@
 """`doctor`'s trial calls. Each says what answered, or raises a `LabError` with the remedy."""
 
-import os
-
 from harvey_lab.errors import LabError
 from harvey_lab.models.address import Judge
 from harvey_lab.models.client import TRIAL, Client, try_out
-from harvey_lab.models.endpoints import Endpoint, team_header
 from harvey_lab.models.failures import AccountError, remedy
 from harvey_lab.models.messages import Message, Request
-from harvey_lab.runs.evaluate import check_key
-from harvey_lab.runs.request import RunRequest
+from harvey_lab.runs.evaluate import RunRequest
 from harvey_lab.scoring.judge.state import JudgeState
 from harvey_lab.scoring.judge.trial_calls import try_judge
 from harvey_lab.settings import Settings
@@ -24,10 +20,9 @@ _NO_CALL = (
 
 async def try_model(run: RunRequest) -> str:
     """With the tools, since some models are refused only with them."""
-    assert run.endpoint is not None
-    check_key(run)
-    settings, url, key_var = run.settings, run.endpoint.base_url, run.endpoint.key_var
-    client = Client(Endpoint(run.model, url, os.environ.get(key_var, ""), run.api, team_header(url, key_var)))
+    assert run.address is not None
+    settings, url, key_var = run.settings, run.address.base_url, run.address.key_var
+    client = Client(run.address.endpoint())
     tools = tool_schemas(settings.bash_timeout, settings.max_output_chars)[:1]
     request = Request([Message("system", "You have tools."), _ASK_FOR_A_CALL], tools, {"max_tokens": 1024})
     try:

@@ -3,9 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from harvey_lab.errors import InputError, LabError
+from harvey_lab.files import copy_regular_files, write_in_thread
 from harvey_lab.records.fingerprint import parser_part
 from harvey_lab.records.model import Parsed
 from harvey_lab.sandboxes.choice import get_launcher
@@ -36,15 +40,26 @@ async def document_texts(stored: StoredTask, settings: Settings) -> Mapping[str,
     return await source_texts(await get_launcher(settings), stored.documents, settings)
 
 
-async def handover(collection: Collection, stored: StoredTask, settings: Settings) -> Parsed:
+async def parser_in_use(settings: Settings) -> dict[str, JsonValue]:
+    """Give the fingerprint's `parser` part. Only an image that the user names can hold another parser than ours."""
+    if settings.sandbox_image:
+        return parser_part(settings, (await get_launcher(settings)).facts.parser_version)
+    return parser_part(settings)
+
+
+async def parse_collected(collection: Collection, stored: StoredTask, settings: Settings) -> Parsed:
     files = [file for file in collection.deliverables if file.status == "ok"]
-    handed = Parsed(deliverables=collection.deliverables, misplaced=collection.misplaced, parser=parser_part(settings))
+    parsed = Parsed(
+        deliverables=collection.deliverables, misplaced=collection.misplaced, parser=await parser_in_use(settings)
+    )
+    if not files:
+        return parsed
     try:
-        sources = (await document_texts(stored, settings) if files else {}).values()
+        sources = (await document_texts(stored, settings)).values()
     except LabError as error:
         # The reward does not depend on these, so they must not cost a rollout that has been paid for.
         log.warning("%s: quotations and copying were not checked: %s", stored.task.id, error)
-        return handed
+        return parsed
     found: dict[str, object] = {
         "copied_share": await asyncio.to_thread(copied_share, [file.text for file in files], sources)
     }
@@ -52,13 +67,15 @@ async def handover(collection: Collection, stored: StoredTask, settings: Setting
         texts = [file.accepted_text or file.text for file in files]
         audit = await asyncio.to_thread(audit_quotes, texts, sources)
         found |= {"quotes_found": len(audit.found), "unverified_quotes": audit.unverified}
-    return handed.model_copy(update=found)
+    return parsed.model_copy(update=found)
 
 
-async def collect_from(folder: Path, stored: StoredTask, settings: Settings) -> Parsed:
-    """Parse a folder of deliverables that came from elsewhere, in a fresh sandbox."""
+async def collect_from(folder: Path, stored: StoredTask, settings: Settings, save_to: Path | None = None) -> Parsed:
+    """Parse a folder of deliverables that came from elsewhere, in a fresh sandbox. `save_to` gets a copy."""
     if not isinstance(stored.task, DeliverableTask):
         raise InputError(f"{stored.task.id} is an answer task: it has a reply to score, not a folder.")
+    if save_to:
+        await write_in_thread(partial(copy_regular_files, folder, save_to))
     launcher = await get_launcher(settings)
     collection = await collect_folder(launcher, folder, collect_request(stored.task, settings), settings)
-    return await handover(collection, stored, settings)
+    return await parse_collected(collection, stored, settings)

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 from harvey_lab.errors import InputError
 from harvey_lab.models.address import Judge
 from harvey_lab.models.prices import Prices
+from harvey_lab.records.folder import RunFolder
 from harvey_lab.scoring import answers, grading
 from harvey_lab.scoring.exclusions import as_scored, check_exclusions
 from harvey_lab.scoring.judge.state import JudgeState
 from harvey_lab.scoring.judge.trial_calls import try_judges
-from harvey_lab.settings import Settings
+from harvey_lab.settings import Settings, load_function
 from harvey_lab.tasks.model import AnswerTask, LabTask
 from lab_rubric.errors import RubricError
 from lab_rubric.exclusions import read_exclusions
@@ -39,11 +41,16 @@ def called_judges(tasks: Sequence[LabTask], settings: Settings) -> list[Judge]:
     return called
 
 
-async def check_ready(tasks: Sequence[LabTask], settings: Settings, *, judging: bool, trial: bool = False) -> None:
-    """With `trial`, each judge that will be needed is called once in this process."""
+async def check_ready(
+    tasks: Sequence[LabTask], settings: Settings, *, judging: bool, trial: bool = False, save_dir: Path | None = None
+) -> None:
+    """With `trial`, each judge that will be needed is called once in this process. `save_dir` holds its budget."""
+    settings = RunFolder(save_dir).sharing_budget(settings) if save_dir else settings
     try:
         Prices.load(settings.prices)
         check_exclusions(tasks, settings)
+        if settings.reward_function:
+            load_function(settings.reward_function)
         listed = read_exclusions(settings.exclude_criteria)
         # One task is what a trainer opens at a time, and most are rightly not listed.
         if listed and len(tasks) > 1 and listed.keys().isdisjoint(task.id for task in tasks):

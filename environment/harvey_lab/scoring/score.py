@@ -1,7 +1,10 @@
 """Turns a rollout's work into its score. Training, `eval run`, `score` and `score_folder` all come through here."""
 
 import asyncio
+import math
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from numbers import Real
 
 from harvey_lab.errors import LabError
 from harvey_lab.records.fingerprint import judge_part, parser_part
@@ -14,28 +17,33 @@ from harvey_lab.scoring.collect import document_texts
 from harvey_lab.scoring.exclusions import as_scored
 from harvey_lab.scoring.grading import Grade, grade
 from harvey_lab.scoring.hallucinations import find_hallucinations, with_findings
-from harvey_lab.settings import Settings
+from harvey_lab.settings import Settings, load_function
 from harvey_lab.tasks.model import AnswerTask, StoredTask
-from lab_rubric.errors import JudgeError
+from lab_rubric.errors import JudgeError, RubricError
 from lab_rubric.gaming import copied_share, grader_appeals
 from lab_rubric.replies import without_thinking
 from lab_rubric.results import CriterionResult
 from lab_rubric.reward import issues_solved
 from lab_tools.schemas import TOOL_NAMES
 
+Label = Mapping[str, object] | None
+"""The fields of a record that say whose it is, such as `model` and `rollout`."""
+
 
 async def try_scoring(
-    stored: StoredTask, work: Work, settings: Settings, journal: Journal
+    stored: StoredTask, work: Work, settings: Settings, journal: Journal, label: Label = None
 ) -> tuple[RolloutRecord, LabError | None]:
     """The scored record; or an `unjudged` one that says what failed, and that failure."""
     try:
-        return await score_work(stored, work, settings, journal), None
+        return await score_work(stored, work, settings, journal, label), None
     except LabError as error:
         update = {"error": str(error), "criteria_results": error.results if isinstance(error, JudgeError) else ()}
-        return unscored_record(stored, work, settings, journal).model_copy(update=update), error
+        return unscored_record(stored, work, settings, journal).model_copy(update=update | dict(label or {})), error
 
 
-async def score_work(stored: StoredTask, work: Work, settings: Settings, journal: Journal) -> RolloutRecord:
+async def score_work(
+    stored: StoredTask, work: Work, settings: Settings, journal: Journal, label: Label = None
+) -> RolloutRecord:
     """The scored record. Raises `JudgeError` if any criterion is left with no verdict."""
     task, findings = as_scored(stored.task, settings), None
     if isinstance(task, AnswerTask):
@@ -60,6 +68,7 @@ async def score_work(stored: StoredTask, work: Work, settings: Settings, journal
         update={
             **{name: value for name, value in graded if name not in Grade.model_fields},
             **lab_fields(graded.results, graded.reward),
+            **(label or {}),
             "status": "scored",
             "reward": graded.reward,
             "metrics": record.metrics | metrics | _issue_metrics(graded.results),
@@ -68,13 +77,24 @@ async def score_work(stored: StoredTask, work: Work, settings: Settings, journal
             "scored_at": datetime.now(UTC),
         }
     )
-    return with_findings(record, findings, settings) if findings else record
+    record = with_findings(record, findings, settings) if findings else record
+    return await _with_users_reward(record, settings.reward_function) if settings.reward_function else record
+
+
+async def _with_users_reward(record: RolloutRecord, name: str) -> RolloutRecord:
+    try:
+        reward = await asyncio.to_thread(load_function(name), record.model_copy(deep=True))
+    except (Exception, SystemExit) as error:
+        raise RubricError(f"The reward_function {name} failed: {type(error).__name__}: {error}") from error
+    if not isinstance(reward, Real) or not math.isfinite(reward):
+        raise RubricError(f"The reward_function {name} returned {reward!r:.80}, which is not a finite number.")
+    return record.model_copy(update={"reward": float(reward)})
 
 
 def unscored_record(stored: StoredTask, work: Work, settings: Settings, journal: Journal) -> RolloutRecord:
     """All that is known of a rollout without its verdicts."""
     task = stored.task
-    cost = work.cost + Cost.of_judging(journal)
+    cost = work.cost + journal.cost
     return RolloutRecord(
         status="unjudged",
         task=task.id,
@@ -100,9 +120,11 @@ def unscored_record(stored: StoredTask, work: Work, settings: Settings, journal:
     )
 
 
-def error_record(stored: StoredTask, cost: Cost, settings: Settings, journal: Journal, error: str) -> RolloutRecord:
-    """For a rollout that left no work, and must be run again."""
-    record = unscored_record(stored, Work(cost=cost), settings, journal)
+def error_record(
+    stored: StoredTask, unfinished: Work, settings: Settings, journal: Journal, error: str
+) -> RolloutRecord:
+    """Describe a rollout whose agent's part is unfinished."""
+    record = unscored_record(stored, unfinished, settings, journal)
     return record.model_copy(update={"status": "error", "error": error})
 
 

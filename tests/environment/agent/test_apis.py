@@ -11,7 +11,7 @@ import pytest
 import verifiers.v1 as vf
 from PIL import Image
 
-from harvey_lab.env import HarveyLabEnv, env_config
+from harvey_lab.plugin.env import HarveyLabEnv, env_config
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.settings import parse_settings
 from support.command_line import episodes, harvey_lab, records, run_flags

@@ -36,7 +36,7 @@ def test_a_kept_alive_queue_does_not_use_up_the_lifetime(roll):
 
 
 def test_a_model_that_writes_for_ever_runs_out_of_its_lifetime(roll, monkeypatch):
-    monkeypatch.setattr("harvey_lab.agent.model_calls._LAST_WORDS", 0)
+    monkeypatch.setattr("harvey_lab.rollout.model_calls._LAST_WORDS", 0)
     record, _, _ = roll([DRAFT, Turn(raw=WRITING * 600)], sandbox_minutes=0.03)
     assert (record.reward, record.stop_reason) == (0.5, "sandbox_lifetime")
 

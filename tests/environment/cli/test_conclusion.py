@@ -38,9 +38,7 @@ def test_the_summary_has_the_work_and_cost_of_rollouts_that_were_cut_off(memo_ta
 
 
 def test_the_report_is_finished_first(memo_tasks, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "harvey_lab.runs.ending.publish", lambda path: press_ctrl_c() or time.sleep(0.2) or publish(path)
-    )
+    monkeypatch.setattr("harvey_lab.runs.run.publish", lambda path: press_ctrl_c() or time.sleep(0.2) or publish(path))
     assert "Report:" in harvey_lab(*run_flags(memo_tasks, tmp_path / "run"), "-m", "nop", expect=130).text
 
 

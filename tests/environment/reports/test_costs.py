@@ -4,8 +4,7 @@ import json
 import pytest
 
 from harvey_lab.models.prices import Prices, Spend
-from harvey_lab.records.journal import Journal
-from harvey_lab.records.ledger import Ledger
+from harvey_lab.records.journal import Journal, Ledger
 from harvey_lab.records.model import Cost, SandboxSpend, Work
 from support.run_folders import add_rollout, add_unscored, start_run
 

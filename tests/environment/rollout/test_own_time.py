@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 
 from harvey_lab import open_rollout, open_rollout_async
-from harvey_lab.rollout.live import MOST_CALLS
+from harvey_lab.rollout.rollout import MOST_CALLS
 from support.model import call
 from support.processes import first_line, running, started, wait_until
 from support.sandboxes import run_before_the_server

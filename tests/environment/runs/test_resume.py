@@ -193,7 +193,7 @@ def test_nothing_outlives_a_run_that_is_stopped(memo_tasks, out, word_judge, sto
 def test_a_killed_worker_is_an_error_that_names_it_and_is_replaced(memo_tasks, out, word_judge):
     def script(request):
         if len(model.requests) == 1:
-            (worker,) = running("harvey_lab.runs.worker_main", parent=os.getpid())
+            (worker,) = running("harvey_lab.runs.workers", parent=os.getpid())
             os.kill(worker, signal.SIGKILL)
         return own_memo(request)
 
@@ -202,7 +202,7 @@ def test_a_killed_worker_is_an_error_that_names_it_and_is_replaced(memo_tasks, o
         harvey_lab(*flags, "--workers", "1", expect=1)
         (lost,) = [record for record in records(out) if record.status != "scored"]
         assert "worker process was killed by signal 9" in lost.error
-        assert running("harvey_lab.runs.worker_main", parent=os.getpid()) == []
+        assert running("harvey_lab.runs.workers", parent=os.getpid()) == []
         harvey_lab(*flags)
     assert [record.reward for record in records(out)] == [0.5] * 3
     assert len(episodes(out)) == 3

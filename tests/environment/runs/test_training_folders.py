@@ -9,8 +9,8 @@ import pytest
 import verifiers.v1 as vf
 
 from harvey_lab import open_rollout
-from harvey_lab.env import HarveyLabEnv, env_config
 from harvey_lab.errors import InputError
+from harvey_lab.plugin.env import HarveyLabEnv, env_config
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import RolloutRecord, Start
 from harvey_lab.settings import Settings

@@ -14,9 +14,8 @@ from harvey_lab.analysis.audit.probes import Variant, harmless_variants, worthle
 from harvey_lab.analysis.audit.sample import Submissions, shuffle_key
 from harvey_lab.errors import InputError
 from harvey_lab.records.journal import content_key
-from harvey_lab.runs.rescore import rescoring_arguments
 from harvey_lab.scoring.collect import document_texts
-from harvey_lab.settings import Settings, parse_settings
+from harvey_lab.settings import Moves, Settings, moving, parse_settings, stored_settings
 
 _OTHERS = 8
 """Rollouts among which another task's work is looked for. Fixed, so that a larger sample changes no saved variant."""
@@ -70,9 +69,11 @@ async def make_plan(
 
 
 def _has_runs_judges(submissions: Submissions) -> bool:
-    saved = parse_settings(rescoring_arguments(submissions.run, {}))
-    names = ("panel", "judge_prompt", "judge_notes", *_DECIDE_A_VERDICT)
-    return all(getattr(saved, name) == getattr(submissions.settings, name) for name in names)
+    run, now = submissions.run, stored_settings(submissions.settings)
+    saved = stored_settings(parse_settings(run.manifest.settings))
+    if submissions.settings.judge_prompt == run.judge_prompt:
+        now["judge_prompt"] = saved["judge_prompt"]
+    return all(saved[name] == now[name] for name in moving(Moves.VERDICTS))
 
 
 def _earlier_audit(path: Path, submissions: Submissions) -> Audit | None:

@@ -12,13 +12,13 @@ from pydantic import JsonValue
 
 from harvey_lab.models.address import Judge
 from harvey_lab.models.blame import BlamedError, FirewallError, SizeError, retried, settle
+from harvey_lab.models.budget import Budget, JudgeBudget, paid_call
 from harvey_lab.models.controls import filler
 from harvey_lab.models.failures import AccountError, CallFailedError, OutageError, RejectionError, TruncationError
 from harvey_lab.models.messages import Message, Reply, Request
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.journal import Answer, Journal, content_key
-from harvey_lab.scoring.judge.budget import Budget, shared_budget
-from harvey_lab.scoring.judge.process_state import shared_limit, shared_memo
+from harvey_lab.scoring.judge.process_state import per_process, shared_limit, shared_memo
 from harvey_lab.scoring.judge.state import JudgeState, WarmUp, read_key, retry_waits
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError, TooLongError
@@ -109,8 +109,11 @@ def _load_libraries() -> None:
     import_module("genai_prices.data_snapshot").get_snapshot()
 
 
+_shared_budget = per_process(JudgeBudget)
+
+
 def _budget(settings: JudgeSettings) -> Budget | None:
-    return None if settings.judge_budget is None else shared_budget(settings.judge_budget, settings.judge_budget_file)
+    return None if settings.judge_budget is None else _shared_budget(settings.judge_budget, settings.judge_budget_file)
 
 
 def _too_long(state: JudgeState, rejection: RejectionError) -> TooLongError:
@@ -272,15 +275,13 @@ class JudgeSession:
 
     async def _send(self, state: JudgeState, question: Question, control: bool) -> Reply:
         warm_up = state.warm_ups.setdefault(question.prefix.key, WarmUp(len(question.prefix.work)))
-        async with warm_up.turn(), self._limit.slot():
+        async with warm_up.turn(), self._limit.slot(), paid_call(state.judge.model, self._budget) as call:
             self._check_not_stopped()
-            if self._budget:
-                self._budget.check()
             sent_at, request = time.monotonic(), state.request(question.messages, question.prefix.key)
             try:
                 reply = await state.client.complete(request, timeout=self._settings.judge_timeout)
             except CallFailedError as failure:
-                self._charge(state.judge, failure.reply, request)
+                call.dollars = self._charge(state.judge, failure.reply, request)
                 if isinstance(failure, AccountError):
                     state.refuse(failure)
                 if isinstance(failure, OutageError) and failure.status in (402, 429):
@@ -289,19 +290,19 @@ class JudgeSession:
             self._limit.succeeded()
             if not control:
                 warm_up.replied()
-            self._charge(state.judge, reply, request)
+            call.dollars = self._charge(state.judge, reply, request)
             return reply
 
-    def _charge(self, judge: Judge, reply: Reply | None, request: Request) -> None:
+    def _charge(self, judge: Judge, reply: Reply | None, request: Request) -> float | None:
+        """Enter a call in the journal, and give its dollars."""
         spend = self._prices.reply_spend(judge.model, reply, judge.base_url) if reply else Spend(calls=1)
         self._journal.charge(spend)
-        if self._budget and reply:
-            dollars = spend.dollars
-            if dollars is None:  # A server that reports no usage must not make the budget endless.
-                sent = sum(message.chars for message in request.messages)
-                guess = Spend(input_tokens=sent // 4, output_tokens=reply.message.chars // 4)
-                dollars = self._prices.dollars(judge.model, guess, judge.base_url)
-            self._budget.add(dollars or 0.0)
+        if spend.dollars is not None or not reply:
+            return spend.dollars
+        # A server that reports no usage must not make a budget endless.
+        sent = sum(message.chars for message in request.messages)
+        guess = Spend(input_tokens=sent // 4, output_tokens=reply.message.chars // 4)
+        return self._prices.dollars(judge.model, guess, judge.base_url)
 
     @staticmethod
     def _read(state: JudgeState, question: Question, reply: Reply, tokens: int) -> Answer:

@@ -6,17 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 
-from harvey_lab.agent.history import CHARS_A_TOKEN, PICTURE_TOKENS, History
-from harvey_lab.agent.model_calls import ContextFull, Model
-from harvey_lab.agent.routes import RolloutOver
 from harvey_lab.models.messages import Message, Reply
 from harvey_lab.models.usage import tokens_of
-from harvey_lab.records.transcript import Compaction
-from harvey_lab.rollout.live import LiveRollout
-from harvey_lab.verifiers_internals import Trace
+from harvey_lab.rollout.history import CHARS_A_TOKEN, PICTURE_TOKENS, History
+from harvey_lab.rollout.model_calls import ContextFull, Model, RolloutOver
+from harvey_lab.rollout.rollout import Rollout
 from lab_rubric.text import templates
 
-_PROMPTS = templates("harvey_lab.agent", "prompts")
+_PROMPTS = templates("harvey_lab.rollout", "prompts")
 _HELD_BACK = "[This result is held back for want of room. You get it after your notes.]"
 _NOT_RUN = "Error: not run. Write your notes first."
 _REMINDER = re.compile(r"\n\n\[Reminder:[^\n]*\Z")
@@ -34,11 +31,9 @@ _RESTARTS = 8
 class CompactingHistory(History):
     """Of the room that the opening leaves in the window, one turn's results may take half."""
 
-    def __init__(self, rollout: LiveRollout, model: Model, window: int | None, trace: Trace) -> None:
+    def __init__(self, rollout: Rollout, model: Model, window: int | None) -> None:
         super().__init__(rollout, model, window)
-        self._trace = trace
         self._opening = list(self.messages)
-        self._compactions: list[Compaction] = []
         self._notes = ""
         self._turns = 0
         """Replies since the last compaction."""
@@ -48,9 +43,9 @@ class CompactingHistory(History):
         if self.window and self._turns and self.tokens(self.messages) > self._end() - self._reserve():
             await self._compact()
         for restarts in range(_RESTARTS + 1):
-            can_shorten = restarts < _RESTARTS and bool(self._turns or self._compactions)
+            can_shorten = restarts < _RESTARTS and bool(self._turns or self._rollout.compactions)
             try:
-                reply = await self._model.ask(self.messages, can_shorten=can_shorten)
+                reply = await self._ask(self.messages, can_shorten=can_shorten)
             except ContextFull as overflow:
                 self._learn_window(str(overflow), self.tokens(self.messages))
                 await self._compact()
@@ -97,12 +92,12 @@ class CompactingHistory(History):
         if self._room() < _LEAST_ROOM:
             raise RolloutOver("context_length")
         if self._turns:
-            earlier = len(self._trace.nodes)
             notes = await self._ask_for_notes() if may_ask else ""
             self._notes = notes or self._notes
-            nodes = len(self._trace.nodes)
-            self._compactions.append(Compaction(notes=nodes - 1 if notes and nodes > earlier else None, start=nodes))
-            self._trace.info["compactions"] = [each.model_dump() for each in self._compactions]
+            self._rollout.compactions += 1
+            if not self._rollout.transcript.replay("compaction"):
+                self._rollout.transcript.add("compaction", has_notes=bool(notes))
+            self._model.route.note_compaction(has_notes=bool(notes))
         self._turns, self._counted = 0, (0, 0)
         self.messages = await self._fresh_start()
         if self._rollout.stop_reason:
@@ -117,12 +112,12 @@ class CompactingHistory(History):
             if tail is results and self.tokens(messages) > self._end() - self._note_tokens():
                 continue
             with suppress(ContextFull):
-                reply = (await self._model.ask(messages, can_shorten=True, for_notes=True)).message
+                reply = (await self._ask(messages, can_shorten=True, for_notes=True)).message
                 if reply.tool_calls and not _notes_in(reply):
                     refusals = [Message("tool", _NOT_RUN, answers=call) for call in reply.tool_calls]
                     messages = self._with_request([*messages, reply], refusals)
                     with suppress(ContextFull):
-                        reply = (await self._model.ask(messages, can_shorten=True, for_notes=True)).message
+                        reply = (await self._ask(messages, can_shorten=True, for_notes=True)).message
                 return _notes_in(reply)
         return ""
 
@@ -147,7 +142,7 @@ class CompactingHistory(History):
             template = _PROMPTS.get_template("fresh_start.md")
             more["reminders"] = self._rollout.settings.reminders
             notes = self._notes[: int(1.5 * self._note_tokens() * CHARS_A_TOKEN)]
-            number = len(self._compactions)
+            number = self._rollout.compactions
             return Message(
                 "user", template.render(assignment=assignment.text, notes=notes, files=files, number=number, **more)
             )

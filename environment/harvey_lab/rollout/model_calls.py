@@ -4,22 +4,27 @@ import asyncio
 import logging
 import random
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from harvey_lab.agent.routes import RolloutOver, Route
 from harvey_lab.errors import LabError
 from harvey_lab.models.blame import BlamedError, settle
-from harvey_lab.models.client import TRIAL
+from harvey_lab.models.budget import paid_call
+from harvey_lab.models.client import TRIAL, Client
+from harvey_lab.models.endpoints import Endpoint
 from harvey_lab.models.failures import AccountError, CallFailedError, Cause, OutageError, RejectionError
 from harvey_lab.models.messages import Message, Reply, Request
-from harvey_lab.models.prices import Prices
 from harvey_lab.models.transport import Listener
-from harvey_lab.rollout.live import LiveRollout
+from harvey_lab.rollout.baselines import BASELINES
+from harvey_lab.rollout.clock import Stopwatch
+from harvey_lab.rollout.rollout import Rollout
 from lab_rubric.results import Spend
 
 log = logging.getLogger(__name__)
 
+SESSION_HEADER = "X-Session-ID"
+"""As Verifiers sends it. Routers use it to keep a rollout on one cache."""
 _LAST_WORDS = 10.0
 """Seconds past the lifetime for which a reply is still read, since only its end says what it cost."""
 _ROUNDS = 3
@@ -29,16 +34,54 @@ _NO_PICTURES = re.compile(r"image|vision|multi.?modal", re.IGNORECASE)
 Send = Callable[[Request, Listener], Awaitable[Reply]]
 
 
+class RolloutOver(Exception):
+    """The rollout is over, through no failure of ours, and what it wrote is scored."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
 class ContextFull(Exception):
     """The history is too long for the model, and the caller has said that it can shorten it."""
 
 
+class Route:
+    """The way from our loop straight to a model's provider. The plugin's routes pass through Verifiers instead."""
+
+    NO_CALL = Reply(Message("assistant"))
+    """Stands for the answer to a control that was not sent."""
+    user_turns_fork = False
+    """Whether a user's message in mid-rollout may start a new branch of the trace."""
+
+    def __init__(self, rollout: Rollout, endpoint: Endpoint, key_var: str, sampling: Mapping[str, Any]) -> None:
+        self.key_var, self.sampling = key_var, sampling
+        self._provider = Client(replace(endpoint, headers={**endpoint.headers, SESSION_HEADER: rollout.session}))
+        self.client = self._provider
+        self._timeout = rollout.settings.model_timeout
+
+    async def send(self, request: Request, listener: Listener) -> Reply:
+        """Send a turn."""
+        return await self.client.complete(request, timeout=self._timeout, listener=listener)
+
+    async def send_control(self, request: Request, listener: Listener) -> Reply:
+        """Send a request that only shows whether the provider answers. It must stay off any trace."""
+        return await self._provider.complete(request, timeout=self._timeout, listener=listener)
+
+    def blame_waits(self, usual: Sequence[float]) -> Sequence[float]:
+        return usual
+
+    def note_compaction(self, *, has_notes: bool) -> None:
+        """Mark where a trace's next branch starts, if there is a trace."""
+
+
 class Model:
-    def __init__(self, rollout: LiveRollout, route: Route, *, is_free: bool) -> None:
+    def __init__(self, rollout: Rollout, route: Route) -> None:
         self.route = route
         self._rollout = rollout
-        self._prices = None if is_free else Prices.load(rollout.settings.prices)
-        self._base = Request((), rollout.tools, route.sampling, cache_key=route.session, continues=bool(rollout.tools))
+        self.is_free = route.client.endpoint.model in BASELINES
+        self._base = Request(
+            (), rollout.tools, route.sampling, cache_key=rollout.session, continues=bool(rollout.tools)
+        )
         self._answered: Request | None = None
         """The first request, once the provider has taken it."""
         self._is_compacting = self._takes_pictures = False
@@ -55,10 +98,12 @@ class Model:
             if can_shorten and rejection.is_overflow and rejection.status != 500:
                 raise ContextFull(str(rejection)) from rejection
             reply = await self._settle(rejection, request, can_shorten)
-        self._answered = self._answered or replace(request, messages=tuple(messages))
-        self._takes_pictures = self._takes_pictures or _has_pictures(request)
-        self._rollout.served_model = reply.model or self._rollout.served_model
         return reply
+
+    def note_answered(self, messages: Sequence[Message]) -> None:
+        """Learn what the provider takes from a request that it has answered, now or in an earlier attempt."""
+        self._answered = self._answered or replace(self._base, messages=tuple(messages))
+        self._takes_pictures = self._takes_pictures or any(message.images for message in messages)
 
     async def _settle(self, rejection: RejectionError, request: Request, can_shorten: bool) -> Reply:
         # The opening holds nothing of the model's making. Until it has been taken, a trial call stands for it.
@@ -108,48 +153,48 @@ class Model:
 
     async def _try(self, send: Send, request: Request, is_agents_time: bool, has_failed: bool) -> Reply:
         """Only a model that is seen to be writing is cut off by the lifetime: silence may yet prove an outage."""
-        clock = self._rollout.clock
-        is_writing = is_queued = False
+        clock, writing, is_queued = self._rollout.clock, Stopwatch(), False
 
         def heard(progress: bool) -> None:
-            nonlocal is_writing, is_queued
-            is_writing |= progress
-            is_queued = not is_writing
-            if is_queued or not is_agents_time:
-                span.seconds = 0
-            elif progress and span.seconds > clock.seconds_left + _LAST_WORDS:
-                raise RolloutOver(clock.first_limit)
+            nonlocal is_queued
+            is_queued = True
+            if progress and is_agents_time:
+                writing.start()
+                if writing.seconds > clock.seconds_left + _LAST_WORDS:
+                    raise RolloutOver(clock.first_limit)
 
-        try:
-            async with clock.running(interruptible=False) as span:
-                try:
-                    reply = await send(request, heard)
-                except CallFailedError as failure:
-                    span.seconds = 0
-                    self._charge(failure.reply)
-                    raise
-                span.seconds *= is_agents_time
-        except TimeoutError:
-            if is_agents_time and (is_writing or (self._answered and not has_failed and not is_queued)):
-                raise RolloutOver("task_timeout") from None
-            raise CallFailedError("Time ran out waiting for the provider, which had sent no reply.", 504) from None
-        self._charge(reply)
+        async with paid_call("model") as call:
+            clock.excuse(call.waited)
+            try:
+                with writing:
+                    async with clock.deadline():
+                        reply = await send(request, heard)
+            except CallFailedError as failure:
+                call.dollars = self._charge(failure.reply)
+                raise
+            except TimeoutError:
+                if writing.is_running or (is_agents_time and self._answered and not has_failed and not is_queued):
+                    raise RolloutOver("task_timeout") from None
+                raise CallFailedError("Time ran out waiting for the provider, which had sent no reply.", 504) from None
+            call.dollars = self._charge(reply)
+        clock.charge(writing.seconds)
         return reply
 
     async def _wait(self, seconds: float, failure: LabError) -> None:
         try:
-            async with self._rollout.clock.running(interruptible=False) as span:
+            async with self._rollout.clock.deadline():
                 await asyncio.sleep(seconds)
-                span.seconds = 0
         except TimeoutError:
             raise CallFailedError(f"Time ran out waiting for the provider: {failure}", 504) from None
 
-    def _charge(self, reply: Reply | None) -> None:
+    def _charge(self, reply: Reply | None) -> float | None:
+        """Enter a call in the ledger, and give its dollars."""
         if reply is None or reply is self.route.NO_CALL:
-            return
-        endpoint = self.route.client.endpoint
-        spend = self._prices.reply_spend(endpoint.model, reply, endpoint.base_url) if self._prices else Spend()
+            return 0.0
+        endpoint, prices = self.route.client.endpoint, self._rollout.prices
+        spend = Spend() if self.is_free else prices.reply_spend(endpoint.model, reply, endpoint.base_url)
         self._rollout.ledger.add(spend, for_compaction=self._is_compacting)
+        return spend.dollars
 
 
 def _has_pictures(request: Request) -> bool:

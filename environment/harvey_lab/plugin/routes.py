@@ -1,24 +1,25 @@
-"""The ways from our loop to a model: straight to its provider, or through Verifiers' interception server."""
+"""The ways from our loop to a model that pass through Verifiers' interception server, which keeps the trace."""
 
+import json
 import re
-import time
 import uuid
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import verifiers.v1 as vf
+from aiohttp import web
 
-from harvey_lab.agent.trace_writer import TraceWriter
-from harvey_lab.models.apis import APIS
 from harvey_lab.models.apis.base import Style
 from harvey_lab.models.client import Client
 from harvey_lab.models.endpoints import Endpoint
 from harvey_lab.models.failures import CallFailedError, RejectionError
 from harvey_lab.models.messages import Message, Reply, Request
 from harvey_lab.models.transport import Listener
-from harvey_lab.verifiers_internals import SESSION_ID_HEADER, Trace
+from harvey_lab.records.transcript import Compaction
+from harvey_lab.rollout.model_calls import SESSION_HEADER, RolloutOver, Route
+from harvey_lab.rollout.rollout import Rollout
+from harvey_lab.verifiers_internals import Trace
 from lab_rubric.text import clean
 
 _STOPPED = "HTTP 400: rollout stopped: "
@@ -36,65 +37,22 @@ _AFTER_SAMPLING = re.compile(r", in (parse_response|response_from_generate|seria
 """In a traceback. A broken tokenizer or template raises the same errors, but before the policy has said anything."""
 
 
-class RolloutOver(Exception):
-    """The rollout is over, through no failure of ours, and what it wrote is scored."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
-
-
-class Route(ABC):
-    NO_CALL = Reply(Message("assistant"))
-    """Stands for the answer to a control that was not sent."""
-    client: Client
-    user_turns_fork = False
-    """Whether a user's message in mid-rollout may start a new branch of the trace."""
-
-    def __init__(self, endpoint: Endpoint, trace: Trace, sampling: Mapping[str, Any], timeout: float) -> None:
-        self.sampling = sampling
-        self.session: str = trace.id
-        self._provider = Client(replace(endpoint, headers={**endpoint.headers, SESSION_ID_HEADER: trace.id}))
-        self._trace = trace
-        self._timeout = timeout
-
-    @abstractmethod
-    async def send(self, request: Request, listener: Listener) -> Reply:
-        """A turn, which the trace records."""
-
-    async def send_control(self, request: Request, listener: Listener) -> Reply:
-        """A request that only shows whether the provider answers. It must stay off the trace."""
-        return await self._provider.complete(request, timeout=self._timeout, listener=listener)
-
-    def blame_waits(self, usual: Sequence[float]) -> Sequence[float]:
-        return usual
-
-
-class Direct(Route):
-    """`eval run`'s. The interception server refuses ordinary replies, and reads the whole history on every turn."""
-
-    def __init__(self, endpoint: Endpoint, trace: Trace, sampling: Mapping[str, Any], timeout: float) -> None:
-        super().__init__(endpoint, trace, sampling, timeout)
-        self.client = self._provider
-        self._writer = TraceWriter(trace, endpoint.model, sampling)
-
-    async def send(self, request: Request, listener: Listener) -> Reply:
-        started = time.time()
-        try:
-            reply = await self.client.complete(request, timeout=self._timeout, listener=listener)
-        except CallFailedError as failure:
-            self._writer.add_failure(failure, APIS[self.client.api(request)].path, started)
-            raise
-        self._writer.add_turn(request, reply, APIS[self.client.api(request)], started)
-        return reply
-
-
 class Intercepted(Route):
-    """`vf-eval`'s. The server holds a reply back until it is whole, so a queue cannot be told from a slow model."""
+    """`vf-eval`'s. The server holds a reply back until it is whole, so no reply's time can be told from a queue's."""
 
     def __init__(
-        self, endpoint: Endpoint, trace: Trace, sampling: Mapping[str, Any], timeout: float, url: str, secret: str
+        self,
+        rollout: Rollout,
+        endpoint: Endpoint,
+        key_var: str,
+        sampling: Mapping[str, Any],
+        *,
+        trace: Trace,
+        url: str,
+        secret: str,
     ) -> None:
-        super().__init__(endpoint, trace, sampling, timeout)
+        super().__init__(rollout, endpoint, key_var, sampling)
+        self._trace = trace
         self.client = Client(replace(endpoint, via=url, key=secret, headers={}))
         self._key = uuid.uuid4().hex
         self._may_stream = True
@@ -118,6 +76,11 @@ class Intercepted(Route):
             self._key = key if failure.status is None else self._key
             raise
 
+    def note_compaction(self, *, has_notes: bool) -> None:
+        self._trace.info.setdefault("compactions", []).append(
+            Compaction.after(len(self._trace.nodes), has_notes=has_notes)
+        )
+
 
 class Training(Intercepted):
     """The training client's. Whatever was sampled will be trained on, so no turn is sampled twice."""
@@ -125,9 +88,17 @@ class Training(Intercepted):
     user_turns_fork = True
 
     def __init__(
-        self, endpoint: Endpoint, trace: Trace, sampling: Mapping[str, Any], timeout: float, url: str, secret: str
+        self,
+        rollout: Rollout,
+        endpoint: Endpoint,
+        key_var: str,
+        sampling: Mapping[str, Any],
+        *,
+        trace: Trace,
+        url: str,
+        secret: str,
     ) -> None:
-        super().__init__(replace(endpoint, api="chat"), trace, sampling, timeout, url, secret)
+        super().__init__(rollout, replace(endpoint, api="chat"), key_var, sampling, trace=trace, url=url, secret=secret)
         self.client = Client(self.client.endpoint, style=Style(stream=False, pictures_in_results=True))
 
     async def send(self, request: Request, listener: Listener) -> Reply:
@@ -164,3 +135,51 @@ class Training(Intercepted):
 
     def blame_waits(self, usual: Sequence[float]) -> Sequence[float]:
         return usual[:1]
+
+
+class BaselineServer:
+    """Serves `oracle` and `nop` as a provider on loopback, so that Verifiers traces them as it does any model."""
+
+    def __init__(self) -> None:
+        self.scripts: dict[str, Iterator[Message]] = {}
+        """The replies still to send, by trace id."""
+        app = web.Application(client_max_size=1 << 30)
+        app.router.add_post("/chat/completions", self._complete)
+        self._runner = web.AppRunner(app, access_log=None)
+
+    @property
+    def base_url(self) -> str:
+        return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def start(self) -> None:
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+
+    async def _complete(self, request: web.Request) -> web.Response:
+        reply = next(self.scripts.get(request.headers.get(SESSION_HEADER, ""), iter(())), None)
+        if reply is None:
+            raise web.HTTPNotFound(text="no reply is scripted for this rollout")
+        calls = [
+            {
+                "index": index,
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            for index, call in enumerate(reply.tool_calls)
+        ]
+        message = {
+            "role": "assistant",
+            **({"content": None, "tool_calls": calls} if calls else {"content": reply.text}),
+        }
+        finish = "tool_calls" if calls else "stop"
+        asked = await request.json()
+        head = {"id": "baseline", "created": 0, "model": asked["model"]}
+        choice = {"index": 0, "finish_reason": finish}
+        if not asked.get("stream"):
+            return web.json_response(head | {"object": "chat.completion", "choices": [choice | {"message": message}]})
+        chunk = head | {"object": "chat.completion.chunk", "choices": [choice | {"delta": message}]}
+        return web.Response(text=f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n", content_type="text/event-stream")

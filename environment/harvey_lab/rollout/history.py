@@ -1,13 +1,14 @@
 """What the model is sent on each turn, and how many tokens that is."""
 
 import json
+import time
 from collections.abc import Sequence
 
-from harvey_lab.agent.model_calls import Model
 from harvey_lab.models.adaptation import REPLY_LIMITS
 from harvey_lab.models.messages import Message, Reply
 from harvey_lab.models.usage import tokens_of
-from harvey_lab.rollout.live import LiveRollout
+from harvey_lab.rollout.model_calls import ContextFull, Model, RolloutOver
+from harvey_lab.rollout.rollout import Rollout
 
 PICTURE_TOKENS = 1_500
 _MESSAGE_TOKENS = 8
@@ -18,8 +19,8 @@ CHARS_A_TOKEN = 3.5
 class History:
     """It is only ever appended to, and replies go back unchanged, so that caches hold and the trace is one branch."""
 
-    def __init__(self, rollout: LiveRollout, model: Model, window: int | None) -> None:
-        self.messages = [Message(message["role"], message["content"]) for message in rollout.messages]
+    def __init__(self, rollout: Rollout, model: Model, window: int | None) -> None:
+        self.messages = list(rollout.opening)
         self.window = window
         self._rollout = rollout
         self._model = model
@@ -32,7 +33,29 @@ class History:
         self._reply_limit: int = next(filter(None, asked), 0)
 
     async def next_reply(self) -> Reply:
-        return self._take(await self._model.ask(self.messages))
+        return self._take(await self._ask(self.messages))
+
+    async def _ask(self, messages: Sequence[Message], *, can_shorten: bool = False, for_notes: bool = False) -> Reply:
+        """Take the outcome from the transcript if an earlier attempt paid for it. Otherwise ask, and save it."""
+        rollout, asked_at = self._rollout, time.time()
+        if overflow := rollout.transcript.replay("overflow"):
+            raise ContextFull(overflow["said"])
+        if stopped := rollout.transcript.replay("stopped"):
+            raise RolloutOver(stopped["reason"])
+        if (reply := rollout.saved_reply(messages)) is None:
+            try:
+                reply = await self._model.ask(messages, can_shorten=can_shorten, for_notes=for_notes)
+            except ContextFull as full:
+                rollout.transcript.add("overflow", said=str(full))
+                raise
+            except RolloutOver as over:
+                rollout.transcript.add("stopped", reason=over.reason)
+                raise
+            if not for_notes:
+                rollout.check_parsed(reply)
+            rollout.add_reply(reply, messages, asked_at)
+        self._model.note_answered(messages)
+        return reply
 
     def add(self, results: Sequence[Message]) -> None:
         self.messages += results

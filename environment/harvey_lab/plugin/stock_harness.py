@@ -13,18 +13,18 @@ from typing import cast
 
 import verifiers.v1 as vf
 
-from harvey_lab.agent.baselines import BASELINES
 from harvey_lab.errors import InputError, LabError
-from harvey_lab.models.prices import Prices
 from harvey_lab.records.fingerprint import stock_harness_part
 from harvey_lab.records.model import Parsed, Work
-from harvey_lab.rollout.live import LiveRollout
+from harvey_lab.rollout.baselines import BASELINES
 from harvey_lab.rollout.prompt import opening
+from harvey_lab.rollout.rollout import Rollout
+from harvey_lab.rollout.text_calls import UnparsedCallError, ends_in_a_call
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import collect_archive
 from harvey_lab.sandboxes.docker.image import Recipe
 from harvey_lab.sandboxes.facts import Limits
-from harvey_lab.scoring.collect import collect_request, document_texts, handover
+from harvey_lab.scoring.collect import collect_request, document_texts, parse_collected
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
 from harvey_lab.verifiers_internals import Task, Trace, take_back
@@ -35,7 +35,7 @@ _MOST_BYTES = 256 << 20
 # The deliverables go first, so that they survive the cut if the agent has filled the folder.
 _PACK = f'cd /workspace/output && {{ tar -cf - -- "$@" . 2>/dev/null; }} | head -c {_MOST_BYTES} > {_ARCHIVE}'
 _SIGNALLED = re.compile(r" exited (-\d+|1(29|[3-9]\d)):")
-_STOP_REASONS = {"agent_timeout": "sandbox_lifetime"}
+_STOP_REASONS = {"agent_timeout": "task_timeout"}
 
 
 async def play(agent: vf.Agent, task: Task, stored: StoredTask, on_trace: Callable[[Trace], None]) -> Trace:
@@ -46,12 +46,12 @@ async def play(agent: vf.Agent, task: Task, stored: StoredTask, on_trace: Callab
     documents: Mapping[str, str] = await document_texts(stored, settings) if is_answer else {}
     if not is_answer:
         await get_launcher(settings)
-    first = opening(stored, settings, facts=None, documents=documents, guidance=task.data.system_prompt)
+    *system, user = opening(stored, settings, facts=None, documents=documents, guidance=task.data.system_prompt)
     limits = Limits()
     placed = task.with_data(
-        prompt=first.user,
-        system_prompt=first.system,
-        timeout=vf.TaskTimeout(agent=settings.agent_seconds()),
+        prompt=user.text,
+        system_prompt=system[0].text if system else None,
+        timeout=vf.TaskTimeout(agent=settings.task_timeout),
     )
     if not isinstance(agent.runtime_config, vf.SubprocessConfig):
         placed = placed.with_data(
@@ -111,7 +111,7 @@ async def _image(runtime: vf.RuntimeConfig, settings: Settings) -> str:
     return Recipe.installed().tag
 
 
-async def stage(rollout: LiveRollout, runtime: vf.Runtime) -> None:
+async def stage(rollout: Rollout, runtime: vf.Runtime) -> None:
     rollout.ledger.hold(runtime.type)
     if isinstance(rollout.stored.task, AnswerTask):
         return
@@ -130,10 +130,14 @@ def _workspace(documents: Path) -> bytes:
     return packed.getvalue()
 
 
-async def finish(rollout: LiveRollout, trace: Trace, runtime: vf.Runtime) -> Work:
+async def collect(rollout: Rollout, trace: Trace, runtime: vf.Runtime) -> Work:
     settings, stored = rollout.settings, rollout.stored
-    prices, client = Prices.load(settings.prices), trace.agent.config.client
+    prices, client = rollout.prices, trace.agent.config.client
     rollout.turns = trace.num_turns
+    if not any(message.tool_calls for message in trace.assistant_messages) and ends_in_a_call(
+        trace.last_reply, [tool.name for tool in trace.tools], may_be_quoted=False
+    ):
+        raise UnparsedCallError
     for call in trace.calls:
         if call.error is None:
             model, usage = call.model or "", _raw_usage(call.usage)
@@ -143,18 +147,18 @@ async def finish(rollout: LiveRollout, trace: Trace, runtime: vf.Runtime) -> Wor
     for message in trace.assistant_messages:
         for tool_call in message.tool_calls or ():
             rollout.count(tool_call.name, None)
-    handed = Parsed()
+    parsed = Parsed()
     if not isinstance(stored.task, AnswerTask):
         request = collect_request(stored.task, settings)
         output = rollout.folder.output if rollout.folder else None
         packed = await _output(runtime, stored.task.deliverables)
         collection = await collect_archive(await get_launcher(settings), packed, request, settings, output)
-        handed = await handover(collection, stored, settings)
+        parsed = await parse_collected(collection, stored, settings)
     rollout.ledger.hold(None)
     assert trace.agent.config.harness is not None
     agent = stock_harness_part(settings, trace.agent.config.harness.id, getattr(runtime.info, "image", runtime.type))
-    work = rollout.work(handed, trace.last_reply, agent)
-    return work.model_copy(update={"stop_reason": _STOP_REASONS.get(work.stop_reason or "", work.stop_reason)})
+    rollout.stop_reason = _STOP_REASONS.get(rollout.stop_reason or "", rollout.stop_reason)
+    return await rollout.hand_in(rollout.work_of(parsed, trace.last_reply, agent))
 
 
 async def _output(runtime: vf.Runtime, names: tuple[str, ...]) -> bytes:

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
 
 from harvey_lab.errors import InputError
+from harvey_lab.models.messages import Message, ToolCall
 from harvey_lab.scoring.answers import needs_model, reference_reply
 from harvey_lab.tasks.model import AnswerTask, LabTask
 
@@ -22,26 +22,14 @@ def has_solution(task: LabTask) -> bool:
     return bool(task.solution)
 
 
-def replies(model: str, task: LabTask) -> Iterator[dict[str, Any]]:
-    """The assistant messages that `model` sends, in order."""
+def replies(model: str, task: LabTask) -> Iterator[Message]:
+    """Give the messages that `model` sends, in order."""
     if model == "nop":
-        return iter([{"role": "assistant", "content": ""}])
+        return iter([Message("assistant")])
     if not has_solution(task):
         raise InputError(f"{task.id} has no reference solution for `oracle` to play.")
     if isinstance(task, AnswerTask):
-        return iter([{"role": "assistant", "content": reference_reply(task)}])
-    steps = [
-        {
-            "role": "assistant",
-            "content": None,
-            "tool_calls": [
-                {
-                    "id": f"step_{number}",
-                    "type": "function",
-                    "function": {"name": step.tool, "arguments": json.dumps(step.arguments)},
-                }
-            ],
-        }
-        for number, step in enumerate(task.solution, 1)
-    ]
-    return iter([*steps, {"role": "assistant", "content": "That was the reference solution."}])
+        return iter([Message("assistant", reference_reply(task) or "")])
+    calls = [ToolCall(f"step_{n}", step.tool, json.dumps(step.arguments)) for n, step in enumerate(task.solution, 1)]
+    steps = [Message("assistant", tool_calls=(call,)) for call in calls]
+    return iter([*steps, Message("assistant", "That was the reference solution.")])

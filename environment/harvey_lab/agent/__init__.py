@@ -1,1 +1,0 @@
-"""Agents: our loop, the two baselines that need no model, and Verifiers' own harnesses."""

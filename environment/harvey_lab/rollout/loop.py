@@ -1,0 +1,84 @@
+"""The agent loop. It runs on the host, so the sandbox needs no network and holds no secret."""
+
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from harvey_lab.errors import LabError
+from harvey_lab.models.address import ModelAddress
+from harvey_lab.models.budget import Budget, capped
+from harvey_lab.models.failures import AccountError, remedy
+from harvey_lab.models.messages import Reply
+from harvey_lab.records.folder import RunFolder
+from harvey_lab.rollout.baselines import replies
+from harvey_lab.rollout.compaction import CompactingHistory
+from harvey_lab.rollout.history import History
+from harvey_lab.rollout.model_calls import Model, RolloutOver, Route
+from harvey_lab.rollout.rollout import Rollout
+from harvey_lab.settings import Settings
+from harvey_lab.tasks.model import StoredTask
+from lab_rubric.frozen import Frozen
+from lab_rubric.results import Spend
+
+
+class ModelRefusedError(LabError):
+    """The provider will refuse every rollout until the user acts."""
+
+
+async def play_to_work(rollout: Rollout, address: ModelAddress | None, sampling: dict[str, JsonValue]) -> None:
+    """Take a rollout of a run from where it stopped to its saved work. A baseline has no address."""
+    try:
+        await rollout.open(resume=address is not None)
+        if address and rollout.needs_model:
+            await play(rollout, Route(rollout, address.endpoint(), address.key_var, sampling))
+        elif rollout.needs_model:
+            script = replies(rollout.start.model, rollout.stored.task)
+            while not rollout.stop_reason:
+                await rollout.step(Reply(next(script), model=rollout.start.model), Spend())
+        await rollout.collect()
+    finally:
+        await rollout.close()
+
+
+class WorkerJob(Frozen):
+    """What another process needs in order to play a run's rollouts."""
+
+    run: Path
+    address: ModelAddress | None
+    sampling: dict[str, JsonValue]
+    max_cost: float | None
+    budget_file: Path
+
+    async def play(self, stored: StoredTask, settings: Settings, number: int) -> None:
+        folder = RunFolder(self.run).rollout(stored.task.id, number)
+        start = folder.start()
+        assert start is not None
+        with capped(Budget(self.max_cost, self.budget_file)):
+            await play_to_work(Rollout(stored, settings, start, folder), self.address, self.sampling)
+
+
+async def play(rollout: Rollout, route: Route) -> None:
+    """Take turns until the open rollout has a stop reason. A failure that is not the model's raises `LabError`."""
+    if not rollout.needs_model:
+        return
+    try:
+        history = await _history(rollout, Model(rollout, route))
+        while not rollout.stop_reason:
+            history.add(await rollout.take_turn(await history.next_reply()))
+    except RolloutOver as over:
+        rollout.stop(over.reason)
+    except AccountError as error:
+        endpoint = route.client.endpoint
+        advice = remedy(error, endpoint.model, endpoint.base_url, route.key_var)
+        raise ModelRefusedError(f"The model's provider refused ({error}). {advice}") from error
+
+
+async def _history(rollout: Rollout, model: Model) -> History:
+    compacts = rollout.settings.context == "compact"
+    if model.is_free or not rollout.tools or not (compacts or rollout.settings.reminders):
+        return History(rollout, model, None)
+    if saved := rollout.transcript.replay("window"):
+        window = saved["tokens"]
+    else:
+        rollout.transcript.add("window", tokens=(window := await model.context_window()))
+    return (CompactingHistory if compacts else History)(rollout, model, window)
