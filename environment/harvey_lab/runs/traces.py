@@ -67,6 +67,8 @@ class TraceFile:
             return
         episode.pop("id", None)
         episode["run"] = {"type": "eval", "id": self._run.manifest.run_id}
+        for part in (episode, *episode["traces"]):
+            part["task"]["data"]["rollout"] = record.rollout
         for trace in episode["traces"]:
             _add_score(trace, record)
         episode["ok"] = record.status == "scored" or (episode["ok"] and record.error is None)

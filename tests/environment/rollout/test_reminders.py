@@ -1,7 +1,7 @@
 import pytest
 
 from harvey_lab import open_rollout
-from harvey_lab.rollout.reminders import reminder
+from harvey_lab.rollout.prompt import reminder
 from harvey_lab.settings import Settings
 from support.model import call
 from support.sandboxes import docx_bytes
