@@ -6,6 +6,7 @@ import re
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -16,7 +17,10 @@ from harvey_lab.errors import InputError
 from harvey_lab.files import regular_files
 from harvey_lab.records.folder import RolloutFolder
 from harvey_lab.records.model import RolloutRecord
-from harvey_lab.reports.pages import embed
+from harvey_lab.reports.notices import is_gated
+from harvey_lab.reports.pages import embed, markdown_blocks
+from harvey_lab.reports.wording import counted, without_json
+from lab_rubric.reward import PENALTY_CHARS, RewardSettings, earned
 
 Section = Literal["failed", "work", "notes", "transcript", "pictures", "passed"]
 Loaded = TypeVar("Loaded")
@@ -30,6 +34,8 @@ FIRST_DENSITY = 2.0
 _OVERDRAFT = 1.25  # The next rollouts make up for this much, which is cheaper than compressing twice.
 _SHORTEST_CUT = 200
 _PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
+_MARKDOWN = {".md": False, ".markdown": False, ".eml": False, ".docx": True, ".pptx": True}
+"""The kinds of deliverable whose text is Markdown, and whether parse-doc wrote it from an Office file."""
 _FLAG_TEXTS = ("quote", "source_quote", "passage", "why", "verdict_why")
 
 
@@ -39,6 +45,20 @@ class Passage:
 
     text: str
     limit: int
+    file: str = ""
+    """The deliverable's name, if it is one."""
+
+    def embedded(self) -> tuple[object, int]:
+        kept, from_office = (
+            self.text[: self.limit],
+            _MARKDOWN.get(Path(self.file).suffix.lower()) if self.file else None,
+        )
+        shown = kept if from_office is None else _parsed(kept, from_office=from_office) or kept
+        return shown, len(self.text) - len(kept)
+
+
+_parsed = lru_cache(maxsize=8)(markdown_blocks)
+"""A rollout may be packed several times before it fits."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +75,13 @@ class Detail:
         self._problems: list[str] = []
         work = self._load(folder.work)
         self._body = {
-            **record.model_dump(mode="json", include={"error", "warnings", "scales", "metrics", "cost", "claims"}),
+            "error": record.error and without_json(record.error),
+            **record.model_dump(mode="json", include={"warnings", "scales", "metrics", "cost", "claims"}),
             "ratings": [
                 {**rating, "reasoning": self._passage("failed", str(rating.get("reasoning", "")))}
                 for rating in record.ratings
             ],
+            "rewardSteps": reward_steps(record),
             "expected": record.expected_label,
             "coverage": record.doc_coverage.model_dump(),
             "quotes": [self._passage("failed", quote) for quote in record.unverified_quotes],
@@ -70,12 +92,12 @@ class Detail:
             ],
             "criteria": self._criteria(record),
             "changesShown": record.fingerprint.judge.get("tracked_changes") != "accept",
-            "reply": self._passage("work", work.reply) if work and work.reply else None,
+            "reply": self._passage("work", work.reply, "reply.md") if work and work.reply else None,
             "deliverables": [
                 {
                     **deliverable.model_dump(include={"name", "status", "problem", "hidden_chars"}),
-                    "text": self._passage("work", deliverable.text),
-                    "accepted": self._passage("work", text)
+                    "text": self._passage("work", deliverable.text, deliverable.name),
+                    "accepted": self._passage("work", text, deliverable.name)
                     if (text := deliverable.accepted_text) is not None
                     else None,
                 }
@@ -102,10 +124,7 @@ class Detail:
             characters = max(LEAST_CHARACTERS, int(room * found))
 
     def _dump(self) -> str:
-        def kept(passage: Passage) -> tuple[str, int]:
-            return passage.text[: passage.limit], max(0, len(passage.text) - passage.limit)
-
-        return json.dumps(self._body, default=kept, ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(self._body, default=Passage.embedded, ensure_ascii=False, separators=(",", ":"))
 
     def _cut_to(self, characters: int) -> None:
         wanted = [sum(len(passage.text) for passage in passages) for passages in self._passages.values()]
@@ -117,8 +136,8 @@ class Detail:
             else:
                 _cut(passages[::-1] if section == "transcript" else passages, share)
 
-    def _passage(self, section: Section, text: str) -> Passage:
-        self._passages[section].append(passage := Passage(text, len(text)))
+    def _passage(self, section: Section, text: str, file: str = "") -> Passage:
+        self._passages[section].append(passage := Passage(text, len(text), file))
         return passage
 
     def _load(self, read: Callable[[], Loaded]) -> Loaded | None:
@@ -156,6 +175,48 @@ class Detail:
             }
             for message in self._load(folder.transcript) or ()
         ]
+
+
+def reward_steps(record: RolloutRecord) -> list[str]:
+    """Say how a rollout's verdicts became its reward."""
+    if record.status != "scored" or record.reward is None:
+        return []
+    judging, results = record.fingerprint.judge, record.criteria_results
+    steps = []
+    if results:
+        share = sum(result.verdict == "pass" for result in results) / len(results)
+        steps.append(
+            f"{record.n_passed} of {counted(len(results), 'criterion', 'criteria')} passed, which is {share:.3f}."
+        )
+        shape = RewardSettings.model_validate(
+            {name: judging[name] for name in ("reward_weights", "all_pass_bonus") if judging.get(name)}
+        )
+        if abs((worth := earned(results, shape)) - share) > 5e-4:
+            causes = ["the criteria's weights"] * (len({result.weight for result in results}) > 1)
+            causes += [f"`{name}`" for name in sorted(shape.model_fields_set)]
+            steps.append(f"With {' and '.join(causes)}, that earns {worth:.3f}.")
+        elif record.kind == "answer" and share and not (record.scales or record.reward or length_penalty(record)):
+            steps.append("This kind of answer earns nothing unless it passes them all.")
+    if record.scales:
+        steps.append("The judges' scales count for half." if results else "The reward comes from the judges' scales.")
+    if penalty := length_penalty(record):
+        chars, free = record.metrics["lab_deliverable_chars"], judging["free_chars"]
+        steps.append(
+            f"The length penalty takes {penalty:.3f}: the work has {chars:,.0f} characters, and {free:,} are free."
+        )
+    if is_gated(record):
+        flags = counted(int(record.metrics["lab_flags_material"]), "material hallucination")
+        steps.append(f"The checker found {flags}, so the gate sets the reward to 0.")
+    if function := judging.get("reward_function"):
+        steps.append(f"The reward function `{function}` then makes it {record.reward:.3f}.")
+    return steps
+
+
+def length_penalty(record: RolloutRecord) -> float:
+    rate, free = (record.fingerprint.judge.get(name) for name in ("length_penalty", "free_chars"))
+    if not (isinstance(rate, int | float) and isinstance(free, int | float)):
+        return 0.0
+    return rate * max(0, record.metrics.get("lab_deliverable_chars", 0) - free) / PENALTY_CHARS
 
 
 def _cut(passages: Sequence[Passage], characters: int) -> None:

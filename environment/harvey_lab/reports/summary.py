@@ -10,13 +10,27 @@ from harvey_lab.records.model import Fingerprint, Manifest, SkillId, Stop
 from harvey_lab.reports import notices
 from harvey_lab.reports.costs import Bill, Spread, add_up, spread
 from harvey_lab.reports.estimates import mean
-from harvey_lab.reports.figures import Figures, Line, PassAtK, break_down, compute_figures, compute_pass_at_k
+from harvey_lab.reports.figures import (
+    BALANCED,
+    MEASURES,
+    Figures,
+    Line,
+    PassAtK,
+    break_down,
+    compute_figures,
+    compute_pass_at_k,
+)
 from harvey_lab.reports.notices import Cause, Notice
 from harvey_lab.reports.outcomes import Outcome
 from harvey_lab.reports.timeline import Timeline
 from lab_rubric.frozen import Frozen
 
 SUMMARY_FORMAT_VERSION = 1
+MOST_CARDS = 4
+_LEADING = {
+    BALANCED.label,
+    *(MEASURES[name].label for name in ("reward", "all_pass", "gated_all_pass", "material_flags")),
+}
 
 
 class Summary(Frozen):
@@ -68,6 +82,14 @@ class Summary(Frozen):
         """The headline figures. pass@1 is the all-pass rate, so it is shown only beside a larger k."""
         tries = self.pass_at_k if len(self.pass_at_k) > 1 else []
         return [*self.figures.lines(), *(Line(f"pass@{entry.k}", entry.estimate, "percent") for entry in tries)]
+
+    def headline(self) -> list[Line]:
+        """Choose the few figures that lead the page: the reward, and others that are neither 0 nor a repeat."""
+        lines, chosen = self.lines(), dict[float, Line]()
+        for line in sorted(lines, key=lambda line: line.label not in _LEADING):
+            if line is lines[0] or line.estimate.value:
+                chosen.setdefault(round(line.estimate.value, 3), line)
+        return list(chosen.values())[:MOST_CARDS]
 
     def has_exact_bounds(self) -> bool:
         """Whether an interval that is shown comes from tasks with no variation, and needs its footnote."""

@@ -69,7 +69,7 @@ def test_the_keys_work_at_once_and_the_focus_is_never_lost(tmp_path, page):
     page.keyboard.press("End")
     expect(page.locator(".criterion").last).to_be_in_viewport()
     page.keyboard.press("ArrowLeft")
-    expect(page.get_by_role("tab", selected=True)).to_have_accessible_name("Cost and metrics")
+    expect(page.get_by_role("tab", selected=True)).to_have_accessible_name("Across rollouts")
     page.keyboard.press("j")
     page.keyboard.press("Escape")
     expect(page.get_by_role("button", name="tax/50")).to_be_focused()

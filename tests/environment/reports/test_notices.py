@@ -151,6 +151,20 @@ def test_tool_calls_that_arrive_as_text_name_the_servers_parser(tmp_path, comman
     ] == []
 
 
+def test_no_notice_prints_json(tmp_path):
+    weights = 'reward_weights is {"criteria": 0.5, "issues": 0.5}, not unset'
+    folder = start_run(tmp_path, ["tax/a", "tax/b"], departures=(weights,))
+    add_unscored(
+        folder, "tax/a", error='Answered 429: {"error": {"code": 7, "message": "Slow \\"down\\"."}} Try later.'
+    )
+    add_unscored(folder, "tax/b", error='Answered 400: [{"error": {"message": "Cut sho')
+    assert [notice.finding for notice in publish(tmp_path).notices][1:] == [
+        "1 failed: Answered 400: Cut sho",
+        '1 failed: Answered 429: Slow "down". Try later.',
+        "Not the standard setting: reward_weights is criteria 0.5, issues 0.5, not unset.",
+    ]
+
+
 def test_differences_are_named_as_a_user_knows_them():
     def fingerprint(judges, version, turns):
         return Fingerprint(judge={"judges": judges}, parser={"version": version}, agent={"max_turns": turns})

@@ -40,7 +40,7 @@ def test_a_large_run_is_cut_to_its_budget_and_keeps_the_reasons_for_failure(tmp_
     assert len(blobs) == 20
     for n, blob in enumerate(blobs):
         detail = unpack(blob)
-        kept, cut = detail["deliverables"][0]["text"]
+        [(kept, _)], cut = detail["deliverables"][0]["text"]
         assert detail["criteria"][0]["reasoning"] == [noise(n, 2_000), 0]
         assert cut > 0
         assert kept == noise(n + 99, 74_000)[:-cut]

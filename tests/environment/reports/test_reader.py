@@ -1,6 +1,7 @@
 """The report's way from a verdict to its evidence, and its rendering of deliverables, in a browser."""
 
 import docx
+import openpyxl
 import pytest
 from playwright.sync_api import expect
 
@@ -47,7 +48,7 @@ def test_a_quotation_is_highlighted_and_one_click_away_beside_its_verdict(show, 
     quote.click()
     expect(page.locator("mark.current").first).to_be_in_viewport()
     expect(quote).to_be_in_viewport()
-    expect(page.locator("mark.current")).to_have_text(["The tenant’s", "notice", "was", "late"])
+    expect(page.locator("mark.current")).to_have_text(["The tenant’s", "notice", "was late"])
     assert quote.bounding_box()["x"] < page.locator(".paper").bounding_box()["x"]
 
 
@@ -61,7 +62,15 @@ def test_a_quotation_is_found_as_judges_write_it_and_only_if_it_is_there(show, p
         "‘Pay within thirty … whatever the parties agree’",
         "$2,500,000",
     ]
-    show({"memo.docx": text}, [failed(" and ".join([*found, "$2,500", "5%", '"the part"', '"within sixty days"']))])
+    half_true = [
+        '"Pay within thirty days … or forfeit the deposit"',
+        '"The cap is $2,500,000 ... never"',
+        '"whatever the parties agree … Pay within thirty"',
+    ]
+    show(
+        {"memo.docx": text},
+        [failed(" and ".join([*found, "$2,500", "5%", '"the part"', '"within sixty days"', *half_true]))],
+    )
     expect(page.locator(".quote")).to_have_text(found)
 
 
@@ -92,6 +101,46 @@ def test_the_text_can_be_searched_in_either_view(show, page):
         page.get_by_label("Search the text").fill(query)
         expect(page.locator(".tally")).to_have_text(tally)
     expect(page.locator("mark")).to_have_count(0)
+
+
+def test_search_finds_a_redline_as_it_was_and_as_it_will_be(show, page):
+    days = markup.deleted("ten", "Ann") + markup.inserted("thirty", "Ann")
+    fee = f"$1{markup.deleted('0', 'Bo')}{markup.inserted('5', 'Bo')}0"
+    show({"markup.docx": f"Pay within {days}{markup.comment('Why?', 'Bo')} days a fee of {fee}."})
+    for query, tally in (
+        ("within thirty days", "1 of 1"),
+        ("within ten days", "1 of 1"),
+        ("$150", "1 of 1"),
+        ("pay", "1 of 1"),
+        ("ten thirty", "Not found"),
+    ):
+        page.get_by_label("Search the text").fill(query)
+        expect(page.locator(".tally")).to_have_text(tally)
+
+
+def test_clauses_keep_their_numbers_and_a_checks_pattern_is_folded_away(show, page):
+    reason = r"Nothing in memo.docx matches /(?i)\b48\b|forty-eight/."
+    paper = show(
+        {"memo.docx": "3. Fees\n\n7. Term ___ of _x_\n\n    (a) Notice"}, [failed(reason, decided_by="check", votes=())]
+    )
+    expect(paper).to_have_text("3. Fees 7. Term ___ of _x_ (a) Notice")
+    expect(page.locator(".criterion .prose").last).to_have_text(
+        "Nothing in memo.docx matches the wording that this check looks for."
+    )
+    expect(page.locator(".pattern code")).to_be_hidden()
+
+
+def test_a_cell_may_have_two_lines_and_a_wide_sheet_uses_a_wide_screen(show, page, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Party\nand address", *(f"Column {n}" for n in range(13))], ["Alder", *range(13)]):
+        book.active.append(row)
+    book.save(tmp_path / "fees.xlsx")
+    page.set_viewport_size({"width": 1920, "height": 900})
+    paper = show({"fees.xlsx": parse(tmp_path / "fees.xlsx").text})
+    page.get_by_role("tab", name="What the judge read").click()
+    expect(paper.locator("table")).to_have_count(1)
+    expect(paper.locator("td").first).to_have_text("Party and address")
+    expect(paper.locator("td").last).to_be_in_viewport(ratio=0.99)
 
 
 def test_both_places_are_kept_across_tabs_and_after_closing(show, page):
@@ -156,12 +205,13 @@ def test_a_hostile_deliverable_stays_text_and_cannot_bury_the_page(show, page):
         "[click](javascript:alert) ![x](http://127.0.0.1:9/x.png) <u onclick=alert(1)>u</u>",
         "{++" * 20_000 + "**a " * 20_000,
         ">" * 20_000,
+        "*a " * 2_000 + "a* " * 2_000,
         "|a" * 20_000 + "\n|---|\n" + "|b|\n" * 2_000,
         "The end, with {--a change--}[<b>Eve</b>].",
     ]
     paper = show({"memo.md": "\n\n".join(attacks)})
     expect(paper).to_contain_text(attacks[0])
-    expect(paper).to_contain_text("click (javascript:alert)")
+    expect(paper).to_contain_text("[click](javascript:alert)")
     expect(paper.locator("a, img, script, b, [onclick], [onerror]")).to_have_count(0)
     expect(paper.locator("del")).to_have_text("a change<b>Eve</b>")
     assert paper.locator("*").count() < 5_000

@@ -2,6 +2,7 @@ import json
 from datetime import timedelta
 
 import pytest
+from playwright.sync_api import expect
 
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Cost, RolloutRecord, Start
@@ -109,6 +110,9 @@ def test_the_page_draws_six_charts(width, page, tmp_path):
     ]
     first, last = (page.locator("#over-time-reward circle").nth(place).bounding_box() for place in (0, -1))
     assert first["x"] < last["x"] < width and first["y"] > last["y"]
+    page.locator("#over-time-reward circle").last.click()
+    expect(page.locator("#list tbody tr")).to_contain_text(["law/0"] * 4)
+    expect(page.locator("#count")).to_have_text("4 of 160 rollouts")
     assert "20 of 40 groups (50.0%)" in page.inner_text("#over-time")
 
 

@@ -1,81 +1,87 @@
-// A deliverable's text as a document. Numbering is kept as written, and every block ends in a line break for search.
+// A deliverable as a document. Markdown arrives parsed, as [tag, ...children]; parse-doc's own marks are read here.
 
-const HEADING = /^ {0,3}(#{1,6}) +(.*)/;
-const TABLE_RULE = /^[\s|:]*-[\s|:-]*$/;
+const MARK = new RegExp([
+  /\{(?<opens>\+\+|--|==|>>)/,
+  /(?<closes>\+\+|--|==|<<)\}(?:(?<=[+-]\})\[(?<author>[^\]\n]{1,80})\])?/,
+  /<(?<slash>\/?)(?<tag>u|table|tr|td)>|(?<newline><br ?\/?>)/,
+  /\[\^(?<note>[\w-]{1,20})\]/,
+].map((part) => part.source).join("|"), "g");
+const REDLINE = { "++": ["ins", "++"], "--": ["del", "--"], "==": ["anchor", "=="], ">>": ["comment", "<<"] };
+const DEEPEST = 24;
 const CELL = /^([A-Z]{1,3})(\d+)(?::([A-Z]{1,3})\d+ \(merged\))?: ?/;
 const NEXT_CELL = / \| (?=[A-Z]{1,3}\d+(?::[A-Z]{1,3}\d+ \(merged\))?: )/;
-const FIGURE = /^[*(−-]*[$€£]?\d[\d,.]*[%)*]*$/;
-const MOST_COLUMNS = 64;
-const DEEPEST_QUOTE = 4;
+const FIGURE = /^[(−-]*[$€£]?\d[\d,.]*[%)]*\s*$/;
+const MOST_COLUMNS = 200;
 
-const inline = (text, markdown = false) => [new Inline(text, markdown).nodes, "\n"];
-const wideTable = (...children) => make("div", { class: "scroll" }, make("table", {}, children));
-
-// Takes lines from `at` on while they pass `test`.
-function linesWhile(lines, at, test) {
-  let end = at;
-  while (end < lines.length && test(lines[end])) end += 1;
-  return lines.slice(at, end);
-}
-
-function pipeTable([head, , ...body], markdown) {
-  const row = (line, tag) => {
-    const cells = line.trim().replace(/^\||(?<!\\)\|$/g, "").split(/(?<!\\)\|/);
-    if (cells.length > MOST_COLUMNS) cells.push(cells.splice(MOST_COLUMNS - 1).join("|"));
-    return make("tr", {}, cells.map((cell) => cell.trim()).map((cell) => make(tag, { class: FIGURE.test(cell) && "num" }, inline(cell, markdown))));
-  };
-  return wideTable(make("thead", {}, row(head, "th")), make("tbody", {}, body.map((line) => row(line, "td"))));
-}
-
-function paragraph(line, markdown) {
-  const text = line.trimStart();
-  const bullet = text.match(markdown ? /^[-*+•] +/ : /^[-•] +/)?.[0] ?? "";
-  const indent = Math.min((line.length - text.length) / 2, 8);
-  return make("p", { class: bullet && "bullet", style: indent > 0 && `--indent:${indent}` }, inline(text.slice(bullet.length), markdown));
-}
-
-// The block that starts at line `at`, and how many lines it takes.
-function block(lines, at, markdown, depth) {
-  const line = lines[at];
-  const heading = line.match(HEADING);
-  if (heading) return [make("div", { class: `title level-${heading[1].length}`, role: "heading", "aria-level": 3 + heading[1].length }, inline(heading[2], markdown)), 1];
-  if (line.includes("|") && lines[at + 1]?.includes("|") && TABLE_RULE.test(lines[at + 1].slice(0, 400))) {
-    const rows = linesWhile(lines, at, (each) => each.includes("|"));
-    return [pipeTable(rows, markdown), rows.length];
+// The label is tied to the change's last word, so that it cannot wrap onto the next author's change.
+function sign(change, author) {
+  const label = make("span", { class: `author aside by-${change.localName}`, title: author }, author);
+  let last = change;
+  while (last.lastChild && !last.classList.contains("signed")) last = last.lastChild;
+  if (last.nodeType === Node.TEXT_NODE) {
+    const word = last.splitText(last.length - last.data.slice(-24).match(/\S*\s*$/)[0].length);
+    word.replaceWith(last = make("span", { class: "signed" }));
+    last.append(word);
   }
-  if (line.startsWith(">") && depth < DEEPEST_QUOTE) {
-    const quoted = linesWhile(lines, at, (each) => each.startsWith(">")).map((each) => each.replace(/^> ?/, ""));
-    return [make("blockquote", {}, blocks(quoted, markdown, depth + 1)), quoted.length];
-  }
-  if (markdown && line.startsWith("```")) {
-    const code = linesWhile(lines, at + 1, (each) => !each.startsWith("```"));
-    return [make("pre", {}, code.join("\n"), "\n"), code.length + 2];
-  }
-  if (markdown && /^([-*_])\1{2,9}\s*$/.test(line)) return [make("hr"), 1];
-  const node = line.trim() && paragraph(line, markdown);
-  if (node && lines[at + 1]?.trim()) node.classList.add("tight");
-  return [node, 1];
+  last.append(label);
 }
 
-function blocks(lines, markdown, depth = 0) {
-  const nodes = [];
-  for (let at = 0; at < lines.length;) {
-    const [node, taken] = block(lines, at, markdown, depth);
-    nodes.push(node);
-    at += taken;
+// Wraps what lies between each pair of marks among these texts and elements. A mark with no partner stays as typed.
+function marked(pieces) {
+  const [nodes, open] = [[], []];
+  const begin = (token, kind, closer) => open.length < DEEPEST && open.push({ kind, closer, at: nodes.length }) && nodes.push(token);
+  function end(closer, author) {
+    const depth = open.findLastIndex((mark) => mark.closer === closer);
+    if (depth < 0) return false;
+    const [{ kind, at }] = open.splice(depth);
+    const children = nodes.splice(at).slice(1);
+    const node = kind === "anchor" || kind === "comment" ? make("span", { class: kind }, children) : make(kind, {}, children, kind === "td" && "\n");
+    if (author) sign(node, author);
+    return nodes.push(node);
+  }
+  function take({ 0: token, groups: { opens, closes, author, slash, tag, newline, note } }) {
+    if (opens) return begin(token, ...REDLINE[opens]);
+    if (closes || slash) return end(closes ?? tag, author);
+    return tag ? begin(token, tag, tag) : nodes.push(newline ? "\n" : make("sup", {}, note));
+  }
+  for (const piece of pieces) {
+    let done = 0;
+    for (const match of typeof piece === "string" ? piece.matchAll(MARK) : []) {
+      nodes.push(piece.slice(done, match.index));
+      done = match.index + (take(match) ? match[0].length : 0);
+    }
+    nodes.push(done ? piece.slice(done) : piece);
   }
   return nodes;
+}
+
+const wideTable = (...children) => make("div", { class: "scroll" }, make("table", {}, children));
+
+// Each block ends in a line break, so that search does not run two of them together.
+function built([tag, ...children]) {
+  const nodes = marked(children.map((child) => (typeof child === "string" ? child : built(child))));
+  if (tag === "table") return wideTable(nodes);
+  if (tag === "li") return make("li", {}, make("span", {}, nodes[0], " "), make("div", {}, nodes.slice(1)));
+  if (/^h\d$/.test(tag)) return make("div", { class: `title level-${tag[1]}`, role: "heading", "aria-level": 3 + +tag[1] }, nodes, "\n");
+  const node = make(tag, {}, nodes, ["p", "pre", "th", "td"].includes(tag) && "\n");
+  if (tag === "td" && FIGURE.test(node.textContent)) node.className = "num";
+  return node;
+}
+
+function indented([source, tree]) {
+  const indent = Math.min(source.match(/^ */)[0].length / 2, 8);
+  return fill(built(tree), { style: indent > 0 && `margin-left:${indent * 1.2}em` }, []);
 }
 
 // Rows such as "A2: Alder | B2: $1,200.00" as a grid of the columns that are in use.
 function grid(lines) {
   const rows = lines.map((line) => line.split(NEXT_CELL).map((cell) => {
     const [address, column, number, last] = cell.match(CELL);
-    return { column, number, last: last ?? column, text: cell.slice(address.length) };
+    return { column, number, last: last ?? column, text: cell.slice(address.length).replaceAll("\n    ", "\n").replaceAll("\\|", "|") };
   }));
   const byPlace = (a, b) => a.length - b.length || (a > b) - (a < b);
   const columns = [...new Set(rows.flat().map((cell) => cell.column))].sort(byPlace);
-  if (columns.length > MOST_COLUMNS) return lines.map((line) => paragraph(line));
+  if (columns.length > MOST_COLUMNS) return fixed(lines, "");
   const label = (text) => make("th", { class: "aside" }, text);
   const row = (cells) => {
     let next = 0;
@@ -83,42 +89,33 @@ function grid(lines) {
       const from = columns.indexOf(column);
       const gap = from > next && make("td", { colspan: from - next });
       next = Math.max(from, columns.findLastIndex((each) => byPlace(each, last) <= 0)) + 1;
-      return [gap, make("td", { colspan: next - from, class: FIGURE.test(text) && "num" }, inline(text.replaceAll("*", "\\*")))];
+      return [gap, make("td", { colspan: next - from, class: FIGURE.test(text) && "num" }, marked([text]), "\n")];
     }), next < columns.length && make("td", { colspan: columns.length - next }));
   };
   return wideTable(make("thead", {}, make("tr", {}, label(""), columns.map(label))), make("tbody", {}, rows.map(row)));
 }
 
-// A sheet, or a PDF's page, under each heading. Asterisks there are never emphasis.
-function sections(lines, body) {
-  const nodes = [];
-  for (let at = 0; at < lines.length;) {
-    const part = linesWhile(lines, at, (line) => !line.startsWith("## "));
-    nodes.push(part.length > 0 ? body(part) : block([lines[at]], 0, false, 0)[0]);
-    at += part.length || 1;
+const fixed = (lines, kind) => make("pre", { class: kind }, lines.map((line) => [marked([line]), "\n"]));
+
+// A cell's later lines are indented, and belong to its row.
+function sheet(text) {
+  const runs = [];
+  for (const line of text.split(/\n(?! {4})/).filter((each) => each.trim())) {
+    if (runs.length === 0 || CELL.test(runs.at(-1)[0]) !== CELL.test(line)) runs.push([]);
+    runs.at(-1).push(line);
   }
-  return nodes;
+  return runs.map((lines) => (CELL.test(lines[0]) ? grid(lines) : fixed(lines, "remarks")));
 }
 
-const fixed = (lines, kind) => make("pre", { class: kind }, lines.map((line) => inline(line.replaceAll("*", "\\*"))));
+// A sheet, or a PDF's page, under each heading.
+const sections = (text, body) =>
+  text.split(/^## (.*)\n?/m).map((part, position) => (position % 2 ? built(["h2", part]) : part.trim() && body(part)));
 
-function sheet(lines) {
-  const nodes = [];
-  for (let at = 0; at < lines.length;) {
-    const isRow = CELL.test(lines[at]);
-    const part = linesWhile(lines, at, (line) => CELL.test(line) === isRow);
-    nodes.push(isRow ? grid(part) : part.some((line) => line.trim()) && fixed(part.filter((line) => line.trim()), "remarks"));
-    at += part.length;
-  }
-  return nodes;
-}
+// A text is kept either as it is, or as blocks of Markdown, each [source, tree].
+const sourceOf = (kept) => (typeof kept === "string" ? kept : kept.map(([source]) => source).join(""));
 
-// `name` decides the layout. A reply has none, and is Markdown.
-function renderDocument(text, name) {
-  const lines = text.split(/\r?\n/);
-  const kind = name.match(/\.(\w+)$/)?.[1].toLowerCase() ?? "md";
-  if (kind === "xlsx") return make("div", { class: "sheets" }, sections(lines, sheet));
-  if (kind === "pdf") return sections(lines, (page) => fixed(page, "page"));
-  if (["docx", "pptx", "md", "markdown", "eml"].includes(kind)) return blocks(lines, kind !== "docx" && kind !== "pptx");
-  return make("pre", {}, text);
+function renderDocument(kept, name) {
+  if (typeof kept !== "string") return kept.map(indented);
+  if (/\.xlsx$/i.test(name)) return make("div", { class: "sheets" }, sections(kept, sheet));
+  return /\.pdf$/i.test(name) ? sections(kept, (page) => fixed(page.split("\n"), "page")) : make("pre", {}, kept);
 }

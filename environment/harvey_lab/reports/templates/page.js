@@ -80,6 +80,13 @@ for (const table of document.querySelectorAll("table.sortable")) {
   });
 }
 
+// Paper cannot be unfolded.
+addEventListener("beforeprint", () => {
+  const folded = document.querySelectorAll("details:not([open], .across, .pattern)");
+  for (const each of folded) each.open = true;
+  addEventListener("afterprint", () => folded.forEach((each) => each.removeAttribute("open")), { once: true });
+});
+
 byId("theme").addEventListener("click", () => {
   const style = document.documentElement.style;
   const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;

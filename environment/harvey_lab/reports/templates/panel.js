@@ -1,13 +1,13 @@
-// The panel that shows one rollout. The address names the rollout and tab, and Back undoes opening it.
+// The panel that shows one rollout. The address names the rollout, tab and criterion, and Back undoes opening it.
 
 const dialog = byId("detail");
 const WIDE = matchMedia("(min-width: 1000px)");
 const MOST_REMEMBERED = 8;
 // `history.state.depth` counts the entries since the panel was closed.
-const panel = { row: null, tab: TABS[0], shown: null, leaving: false, remembered: new Map() };
+const panel = { row: null, tab: TABS[0], criterion: null, opener: null, shown: null, leaving: false, remembered: new Map() };
 
-const anchor = (row, tab) =>
-  `#rollout=${row.name.split("/").map(encodeURIComponent).join("/")}${tab === TABS[0] ? "" : `&tab=${tab.id}`}`;
+const anchor = (row, tab) => rolloutAnchor(row.name, { tab: tab !== TABS[0] && tab.id, criterion: panel.criterion });
+const criterionEntries = () => [...byId("pane").querySelectorAll("[data-criterion]")];
 
 // One rollout's tabs. Each is built once, and keeps its place while another is shown.
 class Tabs {
@@ -59,7 +59,8 @@ function drawHead(row, tab) {
   Object.assign(byId("detail-title"), { textContent: row.label, title: row.label });
   byId("detail-chips").replaceChildren();
   fill(byId("detail-chips"), {}, [
-    row.reward === null ? chip(STATUS[row.status], "warn") : chip(`Reward ${row.reward.toFixed(3)}`, row.reward >= 1 ? "good" : ""),
+    row.reward === null ? chip(INDEX.stops[row.status], "warn") : chip(`Reward ${row.reward.toFixed(3)}`, row.reward >= 1 ? "good" : ""),
+    lossChips(row),
     stopChip(row),
     chip(`#${row.n} of ${row.task}`),
   ]);
@@ -81,8 +82,31 @@ function drawPane() {
   byId("pane").replaceChildren(...(tabs?.elements(tab) ?? [waiting()]));
   byId("pane").setAttribute("aria-label", tab.name);
   tabs?.restorePlaces();
+  showCriterion();
   // So that the keys scroll at once.
   if (!dialog.contains(document.activeElement) || document.activeElement === dialog) focusPane();
+}
+
+// Each pane goes to the chosen criterion once. After that it keeps the place where the reader left it.
+function showCriterion() {
+  const entry = criterionEntries().find((each) => each.dataset.criterion === panel.criterion);
+  const isNew = entry && !entry.classList.contains("chosen");
+  for (const each of criterionEntries()) each.classList.toggle("chosen", each === entry);
+  if (!isNew) return;
+  for (let folded = entry; folded; folded = folded.parentNode.closest("details")) folded.open = true;
+  entry.scrollIntoView({ block: "start" });
+}
+
+// The criterion that is being read: the chosen one while it is in view, else the first in view once scrolled.
+function criterionInView() {
+  const scroller = byId("pane").querySelector(".scroller");
+  if (criterionEntries().length === 0) return panel.criterion;
+  const frame = scroller.getBoundingClientRect();
+  const seen = criterionEntries().filter((entry) => {
+    const box = entry.getBoundingClientRect();
+    return entry.checkVisibility() && box.bottom > frame.top + 30 && box.top < frame.bottom;
+  });
+  return (seen.find((entry) => entry.classList.contains("chosen")) ?? (scroller.scrollTop > 0 ? seen[0] : null))?.dataset.criterion ?? null;
 }
 
 const focusPane = () => byId("pane").querySelector(".scroller").focus({ preventScroll: true });
@@ -120,11 +144,16 @@ function go(row, tab, push = false) {
   showPanel(row, tab);
 }
 
-const openRollout = (row) => go(row, panel.tab);
+// With a `criterion`, the rollout opens at it, wherever it was left before.
+function openRollout(row, criterion = null, tab = panel.tab, push = false) {
+  panel.criterion = criterion;
+  panel.remembered.get(row)?.panes.get(tab)?.querySelector(".chosen")?.classList.remove("chosen");
+  go(row, tab, push);
+}
 
 function step(by) {
   const row = neighbour(panel.row, by);
-  if (row) openRollout(row);
+  if (row) openRollout(row, row.task === panel.row.task ? criterionInView() : null);
 }
 
 function goBack(entries) {
@@ -133,23 +162,44 @@ function goBack(entries) {
   history.go(-entries);
 }
 
-function followAddress() {
-  panel.leaving = false;
-  const link = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));
+function parseAddress(hash) {
+  const link = new URLSearchParams(hash.slice(1).replaceAll("+", "%2B"));
   const name = link.get("rollout");
   const row = ROWS.find((each) => each.name === name) ?? ROWS.find((each) => each.task === name);
-  const tab = TABS.find((each) => each.id === link.get("tab")) ?? TABS[0];
+  return { name, row, tab: TABS.find((each) => each.id === link.get("tab")) ?? TABS[0], criterion: link.get("criterion") };
+}
+
+function onClick(event) {
+  const link = event.target.closest('a[href^="#rollout="]');
+  const entry = event.target.closest("[data-criterion]");
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+    const { row, tab, criterion } = parseAddress(link.hash);
+    if (!row) return;
+    event.preventDefault();
+    if (!dialog.open) panel.opener = link;
+    openRollout(row, criterion, tab, row !== panel.row || tab !== panel.tab);
+  } else if (entry) {
+    for (const each of criterionEntries()) each.classList.toggle("chosen", each === entry);
+    panel.criterion = entry.dataset.criterion;
+    history.replaceState(history.state, "", anchor(panel.row, panel.tab));
+  }
+}
+
+function followAddress() {
+  const { name, row, tab, criterion } = parseAddress(location.hash);
+  Object.assign(panel, { leaving: false, criterion });
   byId("missing").hidden = name === null || row !== undefined;
   if (row && history.state?.depth) return showPanel(row, tab);
   if (row) {
     history.replaceState(null, "", "#rollouts");
     return go(row, tab);
   }
-  const left = hidePanel();
+  const [left, opener] = [hidePanel(), panel.opener];
+  panel.opener = null;
   byId("missing-name").textContent = name;
   if (name !== null) byId("rollouts").scrollIntoView();
   // After the browser has put the page back where it was.
-  else if (left) requestAnimationFrame(() => panel.row || focusRow(left));
+  else if (left) requestAnimationFrame(() => panel.row || (opener ? opener.focus() : focusRow(left)));
 }
 
 function onPanelKey(event) {
@@ -179,5 +229,7 @@ dialog.addEventListener("cancel", (event) => {
   event.preventDefault();
   goBack(event.cancelable ? 1 : history.state?.depth);
 });
+// Before a quotation's own handler, which may lead to another tab.
+document.addEventListener("click", onClick, { capture: true });
 addEventListener("popstate", followAddress);
-WIDE.addEventListener("change", () => panel.row && drawPane());
+WIDE.addEventListener("change", () => panel.row && !matchMedia("print").matches && drawPane());

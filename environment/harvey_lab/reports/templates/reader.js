@@ -49,7 +49,7 @@ class Reader {
     const [text] = (!changes && file.accepted) || file.text;
     const key = JSON.stringify([file.name, raw, text === file.text[0]]);
     if (!this.pages.has(key)) {
-      const body = raw ? make("pre", {}, text) : renderDocument(text, file.name);
+      const body = raw ? make("pre", {}, sourceOf(text)) : renderDocument(text, file.name);
       this.pages.set(key, new Searchable(make("div", { class: "paper" }, body)));
     }
     return this.pages.get(key);

@@ -8,39 +8,26 @@ const ROWS = INDEX.rollouts.map((row, position) => ({
   position,
   name: `${row.task}/${row.n}`,
   label: TITLES.get(row.task) ?? row.task,
-  cut: INDEX.limitStops.includes(row.stop),
-  ending: INDEX.stops[row.stop] ?? null,
+  cut: row.traits.includes("cut"),
+  ending: INDEX.stops[row.ended] ?? null,
   share: row.passed !== null && row.criteria > 0 ? row.passed / row.criteria : null,
 }));
-const OUTCOMES = {
-  all: () => true,
-  imperfect: (row) => row.reward !== null && row.reward < 1,
-  perfect: (row) => row.reward !== null && row.reward >= 1,
-  unscored: (row) => row.reward === null,
-  cut: (row) => row.cut,
-  quotes: (row) => row.quotes > 0,
-  warnings: (row) => row.warnings > 0,
-  flags: (row) => row.flags > 0,
-  appeals: (row) => row.signs.includes("appeals"),
-  copied: (row) => row.signs.includes("copied"),
-  long: (row) => row.signs.includes("long"),
-};
 const view = { rows: ROWS, page: 0, key: "position", direction: 1, subset: null };
 const neighbour = (row, by) => view.rows.includes(row) && view.rows[view.rows.indexOf(row) + by];
 
 function tableRow(row) {
-  const cell = (text) => make("td", { class: "num" }, text);
+  const cell = (text) => make("td", { class: "num minor" }, text);
   const reward = row.reward === null
-    ? chip(STATUS[row.status], "warn")
+    ? chip(INDEX.stops[row.status], "warn")
     : make("div", { class: "range" }, row.reward.toFixed(3), make("span", { class: "bar", style: `--value:${row.reward}` }));
   return make(
     "tr",
     { click: () => openRollout(row) },
     make("th", { scope: "row" }, make("button", { type: "button", class: "link" }, row.label), row.label !== row.task && make("small", {}, row.task)),
-    cell(row.n),
-    make("td", {}, reward, row.flags > 0 && chip(`${row.flags} material ${row.flags === 1 ? "flag" : "flags"}`, "bad")),
+    make("td", { class: "num" }, row.n),
+    make("td", {}, reward, lossChips(row)),
     cell(row.passed !== null && row.criteria > 0 && `${row.passed}/${row.criteria}`),
-    make("td", {}, stopChip(row)),
+    make("td", { class: "minor" }, stopChip(row)),
     cell(row.status !== "not_run" && money(row.dollars, row.known)),
     cell(row.seconds !== null && duration(row.seconds)),
   );
@@ -60,10 +47,9 @@ function showPage(page) {
 }
 
 function refresh() {
-  const words = byId("search").value.toLowerCase().split(/\s+/);
-  const [area, wanted] = [byId("area").value, OUTCOMES[byId("show").value]];
-  const named = (row) => words.every((word) => `${row.task} ${row.label}`.toLowerCase().includes(word));
-  view.rows = ROWS.filter((row) => (!area || row.area === area) && wanted(row) && named(row) && (!view.subset || view.subset(row)));
+  const [named, area, trait] = [hasWords(byId("search").value), byId("area").value, byId("show").value];
+  view.rows = ROWS.filter((row) =>
+    (!area || row.area === area) && (trait === "all" || row.traits.includes(trait)) && named(`${row.task} ${row.label}`) && (!view.subset || view.subset(row)));
   view.rows.sort((a, b) => order(a[view.key], b[view.key], view.direction));
   byId("count").textContent = `${count(view.rows.length)} of ${count(ROWS.length)} rollouts`;
   showPage(0);
@@ -82,13 +68,13 @@ function turnPage(by) {
   byId("rollouts").scrollIntoView();
 }
 
-// Narrows the list to a notice's rollouts, or to those with one stop reason.
+// Narrows the list to the rollouts of a notice, of one ending, or of a dot on a training chart.
 function showSubset(button) {
-  const { notice, stop } = button?.dataset ?? {};
-  const positions = new Set(INDEX.notices[notice]?.rollouts);
-  view.subset = button && ((row) => positions.has(row.position) || row.stop === stop);
+  const { notice, stop, stretch } = button?.dataset ?? {};
+  const positions = new Set(INDEX.notices[notice]?.rollouts ?? INDEX.stretches[stretch]);
+  view.subset = button && ((row) => positions.has(row.position) || row.ended === stop);
   byId("subset").hidden = !button;
-  byId("subset-name").textContent = INDEX.notices[notice]?.finding ?? INDEX.stops[stop];
+  byId("subset-name").textContent = INDEX.notices[notice]?.finding ?? INDEX.stops[stop] ?? button?.textContent;
   for (const [id, value] of [["search", ""], ["area", ""], ["show", "all"]]) byId(id).value = value;
   refresh();
   focusRow(view.rows[0]);
@@ -133,7 +119,7 @@ makeSortable(byId("list"), (heading, direction) => {
 });
 byId("earlier").addEventListener("click", () => turnPage(-1));
 byId("later").addEventListener("click", () => turnPage(1));
-for (const button of document.querySelectorAll("[data-notice], [data-stop]")) button.addEventListener("click", () => showSubset(button));
+for (const button of document.querySelectorAll("[data-notice], [data-stop], [data-stretch]")) button.addEventListener("click", () => showSubset(button));
 byId("subset-clear").addEventListener("click", () => showSubset(null));
 byId("search").addEventListener("keydown", (event) => {
   if (event.key !== "ArrowDown" && event.key !== "Enter") return;
@@ -149,6 +135,8 @@ document.addEventListener("keydown", (event) => {
 byId("axis").value = ["known", "tokens"].find((key) => ROWS.some((row) => row.reward !== null && row[key] > 0)) ?? "seconds";
 byId("axis").addEventListener("input", redraw);
 addEventListener("resize", redraw);
+byId("failing-task")?.addEventListener("input", showFailures);
+if (byId("failing")) showFailures();
 refresh();
 redraw();
 followAddress();

@@ -3,7 +3,7 @@
 const INDEX = JSON.parse(byId("index").textContent);
 // Any other kind of file, such as a page that the model wrote, could run in the browser if it were linked.
 const SAFE_TO_LINK = /\.(docx|xlsx|pptx|pdf|md|txt|csv|json|gz)$/i;
-const STATUS = { unjudged: "not judged", error: "failed to run", unfinished: "not finished", not_run: "not run" };
+const LOSSES = { gated: "gated to 0", penalised: "length penalty", misplaced: "wrong file name", missing: "missing file", flags: "hallucination" };
 const DECIDERS = { check: "by a check", missing: "no readable file" };
 
 // `dollars` is null where a price is unknown, and `known` is then the part that has one.
@@ -21,6 +21,10 @@ const fine = (...children) => make("p", { class: "fine" }, children);
 const facts = (pairs) =>
   make("dl", { class: "facts" }, pairs.map(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
 const stopChip = (row) => row.stop && chip(INDEX.stops[row.stop], row.stop === INDEX.finished ? "" : "warn");
+// Of two that say the same, only the more exact is shown.
+const lossChips = ({ traits }) => Object.keys(LOSSES)
+  .filter((loss) => traits.includes(loss) && !traits.includes({ missing: "misplaced", flags: "gated" }[loss]))
+  .map((loss) => chip(LOSSES[loss], "bad"));
 const coded = (text) => text.split("`").map((piece, position) => (position % 2 ? make("code", {}, piece) : piece));
 const warnings = (items) => items.length > 0 && make("ul", { class: "notices" },
   items.map((item) => make("li", { class: "warning" }, make("b", {}, "Warning"), make("span", {}, item))));
@@ -55,25 +59,45 @@ function passage(row, file, [text, cut], tag = "div", kind = "prose", write = (p
 
 const leftOut = (row, file, what) => make("span", { class: "cut" }, `… ${what} in `, fileLink(row, file, file));
 
+function reasons(row, result, write = (plain) => plain) {
+  const text = ([kept, cut]) => {
+    const shown = (plain) => passage(row, row.status === "scored" ? "scores.json" : "unscored.json", [plain, cut], "div", "prose", write);
+    return result.decided_by === "check" ? reasonOf(kept, shown) : shown(kept);
+  };
+  return [result.reasoning && text(result.reasoning), result.votes.map((vote) => [fine(verdictChip(vote.verdict), " ", vote.judge), text(vote.reasoning)])];
+}
+
 function criterion(row, result, reader) {
-  const file = row.status === "scored" ? "scores.json" : "unscored.json";
   const split = new Set(result.votes.map((vote) => vote.verdict)).size > 1;
-  // Older records do not say what a criterion saw, and most criteria see every file as the run's setting has it.
+  // Most criteria see every file, as the run's setting has it.
   const files = result.files?.length ? result.files : reader.files.map(({ name }) => name);
   const changes = result.changes_shown ?? reader.judgedChanges;
   const title = result.verdict === "pass" ? "" : `Quoted for ${result.id}: ${result.title}`;
-  const reasons = (text) => passage(row, file, text, "div", "prose", (plain) => reader.linkQuotations(plain, { files, changes, title }));
   const fileButton = (name) => make("button", { type: "button", class: "link", click: () => reader.showFile(name, changes) }, name);
+  const link = (tab, words) => make("a", { href: rolloutAnchor(row.name, { tab, criterion: result.id }) }, words);
   return make(
     "details",
-    { class: "entry criterion", open: result.verdict !== "pass" && "" },
+    { class: "entry criterion", "data-criterion": result.id, open: result.verdict !== "pass" && result.decided_by !== "missing" && "" },
     make("summary", {}, verdictChip(result.verdict), split && chip("judges differ", "warn"), result.title,
       make("small", {}, [result.id, DECIDERS[result.decided_by]].filter(Boolean).join(" · "))),
-    passage(row, file, result.asked, "div", "prose asked"),
-    result.reasoning && reasons(result.reasoning),
-    result.votes.map((vote) => [fine(verdictChip(vote.verdict), " ", vote.judge), reasons(vote.reasoning)]),
-    files.length > 0 && make("p", { class: "fine files" }, result.files?.length ? "Decided on" : "The work:", files.map(fileButton)),
+    passage(row, "scores.json", result.asked, "div", "prose asked"),
+    reasons(row, result, (plain) => reader.linkQuotations(plain, { files, changes, title })),
+    make("p", { class: "fine files" }, files.length > 0 && ["Decided on", files.map(fileButton)], link("criteria", "In every rollout"), link("", "Link")),
   );
+}
+
+// Criteria with nothing to read all fail for one reason, which is given once, with the files that were saved instead.
+function unread(row, detail, reader) {
+  const results = detail.criteria.filter((result) => result.decided_by === "missing");
+  if (results.length === 0) return false;
+  const absent = detail.deliverables.filter((file) => file.status !== "ok").map(({ name, status, problem }) => `${name} is ${status}${problem ? ` (${problem})` : ""}.`);
+  const strays = detail.files.map(([name]) => name).filter((name) => !detail.deliverables.some((file) => file.name === name));
+  const instead = (detail.misplaced.length > 0 ? detail.misplaced : strays).slice(0, 5).join(", ");
+  const failed = `${results.length} ${results.length === 1 ? "criterion" : "criteria"} failed with nothing to read`;
+  return [
+    warnings([[absent.join(" ") || "Nothing was handed in.", instead && ` The model saved ${instead}, which is not scored under that name or in that folder.`]]),
+    make("details", { class: "unread" }, make("summary", {}, failed), results.map((each) => criterion(row, each, reader))),
+  ];
 }
 
 function flagEntry(row, flag, reader) {
@@ -97,7 +121,7 @@ function verdictsTab(row, detail, reader) {
   const named = (marks) => Object.entries(marks).map(([name, value]) => [INDEX.scales[name] ?? name, rounded(value)]);
   const scales = named(detail.scales);
   const group = (title, verdict) => {
-    const results = detail.criteria.filter((result) => result.verdict === verdict);
+    const results = detail.criteria.filter((result) => result.verdict === verdict && result.decided_by !== "missing");
     return results.length > 0 && section(`${title} (${results.length})`, results.map((each) => criterion(row, each, reader)));
   };
   const claim = ({ status, claim: text, judge, note }) =>
@@ -109,6 +133,8 @@ function verdictsTab(row, detail, reader) {
   const flags = ["material", "minor", "dismissed"].flatMap((verdict) => detail.flags.filter((flag) => flag.verdict === verdict));
   const claims = detail.claims.toSorted((a, b) => (b.status === "false") - (a.status === "false"));
   return [
+    detail.rewardSteps.length > 0 && make("p", { class: "entry reward" }, make("b", {}, `Reward ${row.reward.toFixed(3)}. `), coded(detail.rewardSteps.join(" "))),
+    unread(row, detail, reader),
     warnings([detail.error, ...detail.warnings, ...detail.problems].filter(Boolean)),
     advice(row),
     scales.length > 0 && section("Scales", facts(scales)),
@@ -207,4 +233,5 @@ const TABS = [
   { id: "files", name: "Files", build: filesTab, empty: "No file was saved." },
   { id: "transcript", name: "Transcript", build: transcriptTab, empty: "No transcript was saved." },
   { id: "cost", name: "Cost and metrics", short: "Cost", build: costTab },
+  { id: "criteria", name: "Across rollouts", short: "Across", build: criteriaTab, empty: "This task has no verdicts yet." },
 ];

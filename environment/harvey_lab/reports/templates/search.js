@@ -6,7 +6,7 @@ const QUOTATION = new RegExp([
   /(?<![\p{L}\p{N}])['‘](?=\S)((?:[^'‘’\n]|(?<=\p{L})['’](?=\p{L})){3,900})['’](?![\p{L}\p{N}])/u,
   /([$€£]\d+(?:[,.]\d+)+|(?<![\d.])\d+(?:\.\d+)?%)/,
 ].map((part) => part.source).join("|"), "gu");
-const OMISSION = /\.{3}|…|\. \. \.|\[[^\]]{0,40}\]/;
+const OMISSION = /\.{3}|…|\. \. \.|\[[^\]]{0,24}\]/;
 const MARKUP = /\{(?:\+\+|--|==)|(?:\+\+|--|==)\}(?:\[[^\]]*\])?|<\/?u>|\*|\b[A-Z]{1,3}\d+: /g;
 const MOST_MATCHES = 1000;
 
@@ -24,13 +24,48 @@ function textNodes(root) {
   return nodes;
 }
 
-function placesOf(pattern, text, fits = () => true) {
-  const places = [];
-  for (const match of text.matchAll(pattern)) {
-    const place = [match.index, match.index + match[0].length];
-    if (fits(place) && places.push(place) === MOST_MATCHES) break;
+// One way to read a document: the text of some of its nodes, with the way back to places in the whole.
+class Reading {
+  constructor(nodes, without) {
+    let [from, to] = [0, 0];
+    this.pieces = nodes.flatMap((node) => {
+      from += node.length;
+      return without && node.parentNode.closest(without) ? [] : [{ text: node.data, end: (to += node.length), shift: from - to }];
+    });
+    this.text = lower(this.pieces.map((piece) => piece.text).join(""));
+    this.words = onlyWords(this.text);
   }
-  return places;
+
+  // `text` is `this.text` or `this.words`, which have the same offsets.
+  places(pattern, text, fits = () => true) {
+    const places = [];
+    let piece = 0;
+    const inWhole = (offset) => {
+      while (this.pieces[piece].end <= offset) piece += 1;
+      return offset + this.pieces[piece].shift;
+    };
+    for (const { 0: found, index } of text.matchAll(pattern)) {
+      if (fits(index, index + found.length) && places.push([inWhole(index), inWhole(index + found.length - 1) + 1]) === MOST_MATCHES) break;
+    }
+    return places;
+  }
+
+  findWords(quote) {
+    const words = onlyWords(lower(quote)).trim().replace(/[$.]/g, "\\$&");
+    const apart = (at) => !/^[a-z\d][a-z\d,.]$|^[,.]\d$/.test(this.words.slice(Math.max(0, at - 1), at + 1));
+    return words ? this.places(new RegExp(words.replace(/ +/g, " +"), "g"), this.words, (start, end) => apart(start) && apart(end)) : [];
+  }
+
+  // Every stretch must be there, each after the one before: a quotation that is half invented is not found.
+  findStretches(stretches) {
+    const places = [];
+    for (const stretch of stretches) {
+      const place = this.findWords(stretch).find(([start]) => start >= (places.at(-1)?.[1] ?? 0));
+      if (!place) return [];
+      places.push(place);
+    }
+    return places;
+  }
 }
 
 class Searchable {
@@ -40,37 +75,28 @@ class Searchable {
   constructor(element) {
     this.element = element;
     const nodes = textNodes(element);
-    this.text = lower(nodes.map((node) => node.data).join(""));
-    this.wordings = [onlyWords(this.text)];
-    // A judge often quotes a redline as it would read once accepted, or as it was.
-    for (const without of ["del, .comment", "ins, .comment"].filter((selector) => element.querySelector(selector))) {
-      const kept = nodes.map((node) => (node.parentNode.closest(without) ? blank(node.data) : node.data));
-      this.wordings.push(onlyWords(lower(kept.join(""))));
-    }
+    // A redline is also quoted, and searched for, as it would read once accepted, or as it was.
+    const others = element.querySelector("ins, del, .comment") ? ["del, .comment", "ins, .comment"] : [];
+    this.readings = [null, ...others].map((without) => new Reading(nodes, without));
   }
 
   // As typed, but for case, spacing and the curl of quotation marks.
   find(query) {
     const literal = lower(query.trim()).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-    return literal ? placesOf(new RegExp(literal.replace(/\s+/g, "\\s+").replace(/['‘’]/g, "['‘’]").replace(/["“”]/g, '["“”]'), "g"), this.text) : [];
+    if (!literal) return [];
+    const pattern = new RegExp(literal.replace(/\s+/g, "\\s+").replace(/['‘’]/g, "['‘’]").replace(/["“”]/g, '["“”]'), "g");
+    return [...new Map(this.readings.flatMap((reading) => reading.places(pattern, reading.text))).entries()];
   }
 
-  // Word for word, whatever the punctuation and markup. If it is not there whole, each stretch between its omissions.
+  // Word for word, whatever the punctuation and markup. If it is not there whole, the stretches between its omissions.
   findQuotation(quote) {
     const bare = quote.replace(MARKUP, "").replaceAll("<br>", " ");
-    const whole = [...new Set([quote, bare])].map((each) => this.findWords(each)).find((places) => places.length > 0);
-    const stretches = bare.split(OMISSION);
-    return whole ?? (stretches.length > 1 ? stretches.filter((each) => each.trim().length >= 12).flatMap((each) => this.findWords(each)) : []);
-  }
-
-  findWords(quote) {
-    const words = onlyWords(lower(quote)).trim().replace(/[$.]/g, "\\$&");
-    if (!words) return [];
-    const pattern = new RegExp(words.replace(/ +/g, " +"), "g");
-    for (const text of this.wordings) {
-      const apart = (at) => !/^[a-z\d][a-z\d,.]$|^[,.]\d$/.test(text.slice(Math.max(0, at - 1), at + 1));
-      const places = placesOf(pattern, text, ([start, end]) => apart(start) && apart(end));
-      if (places.length > 0) return places;
+    const stretches = bare.split(OMISSION).filter((each) => onlyWords(each).trim());
+    const isElided = OMISSION.test(bare) && stretches.some((each) => each.trim().length >= 12);
+    for (const reading of this.readings) {
+      for (const places of [reading.findWords(quote), bare === quote ? [] : reading.findWords(bare), isElided ? reading.findStretches(stretches) : []]) {
+        if (places.length > 0) return places;
+      }
     }
     return [];
   }
