@@ -28,6 +28,7 @@ ROWS = {
     "documents": ("corpus_rows", "start and grep with 4,000 documents, and with 9,000 shared ones"),
     "tree": ("corpus_rows", "-n 1 from a tree of 2,000 tasks"),
     "folders": ("folder_rows", "report, cost and a finished resume on 20,000 rollouts, by CPU time"),
+    "compare": ("folder_rows", "compare on eight runs of 2,000 rollouts, beside eight of 200, by CPU time"),
     "reading": ("", "parse-doc beside other readers"),
 }
 

@@ -12,7 +12,7 @@ from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.lab_scores import lab_fields
 from harvey_lab.records.model import Start
 from harvey_lab.tasks.sources import open_source
-from support.run_folders import criterion
+from support.run_folders import add_rollout, criterion, start_run
 from support.task_files import write_task
 
 GROUP = 8
@@ -33,6 +33,28 @@ async def folders(bench: Bench) -> None:
             reports[command, kind] = many
     _measure(*resume[large])  # The first one writes traces.jsonl, which the made-up rollouts lack.
     bench.within("resume, nothing left", _measure(*resume[large])[0], "report", reports["report", "run"], 1)
+
+
+async def compare(bench: Bench) -> None:
+    small, large = bench.size(200, 8), bench.size(2_000, 80)
+    (few, _), (many, megabytes) = (
+        _measure("compare", *_write_rivals(bench.folder / str(count), count), "-o", bench.folder / f"page-{count}")
+        for count in (small, large)
+    )
+    bench.within(f"compare, 8 runs of {large:,}", many, f"of {small:,}", few, 12)
+    bench.show("", f"{megabytes:,.0f} MB", "under 1 GB", megabytes < 1000)
+
+
+def _write_rivals(home: Path, count: int) -> list[Path]:
+    """Write eight runs of rising skill. Two rollouts a task leave many criteria on which they differ."""
+    chance = random.Random(0)
+    tasks = [f"area-{number % 24:02}/task-{number:04}" for number in range(count // 2)]
+    runs = [start_run(home / f"run-{rank}", tasks, rollouts=2) for rank in range(8)]
+    for rank, run in enumerate(runs):
+        for task, number in run.planned():
+            verdicts = "".join("PF"[chance.random() > 0.5 + rank / 20] for _ in range(CRITERIA))
+            add_rollout(run, task, verdicts, number, memo=f"{rank} {task} {number}")
+    return [run.path for run in runs]
 
 
 def _measure(*arguments: object) -> tuple[float, float]:

@@ -116,13 +116,13 @@ class Figures(Frozen):
         return _CRITERION_RATES if same and self.criteria_total == self.scored else ()
 
     def lines(self) -> list[Line]:
-        return [Line(m.label, estimate, m.unit) for m, estimate in self._measured() if m not in self.repeats]
+        return [Line(m.label, estimate, m.unit) for m, estimate in self.measured() if m not in self.repeats]
 
     def cells(self) -> dict[str, str]:
         """One row of a breakdown, written out, by column."""
-        return {m.column: number(estimate.value, m.unit) for m, estimate in self._measured() if m.column}
+        return {m.column: number(estimate.value, m.unit) for m, estimate in self.measured() if m.column}
 
-    def _measured(self) -> list[tuple[Measure, Estimate]]:
+    def measured(self) -> list[tuple[Measure, Estimate]]:
         found = [(measure, getattr(self, name)) for name, measure in MEASURES.items()]
         found[1:1] = [(BALANCED, self.balanced_accuracy), (_POOLED, self.criterion_pass_rate)]
         found += [(scale_measure(name), estimate) for name, estimate in self.scales.items()]
@@ -136,12 +136,11 @@ class PassAtK(Frozen):
 
 
 def columns(rows: Iterable[Figures]) -> list[str]:
-    """Every column that any row has, in the same order for every table."""
+    """List the columns that say something in any of the rows, in the same order for every table."""
     measures = (MEASURES["reward"], BALANCED, _POOLED, *MEASURES.values(), *map(scale_measure, SCALES))
     usual = [measure.column for measure in measures]
-    found = dict.fromkeys(
-        column for row in rows for column in row.cells() if all(column != measure.column for measure in row.repeats)
-    )
+    lines = (pair for row in rows for pair in row.measured() if pair[0] not in row.repeats)
+    found = dict.fromkeys(m.column for m, estimate in lines if m.column and (estimate.value or m is measures[0]))
     return sorted(found, key=lambda column: usual.index(column) if column in usual else len(usual))
 
 

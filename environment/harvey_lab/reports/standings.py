@@ -55,6 +55,10 @@ class Standing(Frozen):
         return self.model + skill + (f" ({sampling_in_words(self.sampling)})" if self.sampling else "")
 
     @property
+    def is_baseline(self) -> bool:
+        return any(notice.topic == "no_model" for notice in self.notices)
+
+    @property
     def point(self) -> dict[str, object]:
         """Its dot in the chart of reward against cost."""
         ends = self.figures.reward.model_dump(include={"low", "high"}) if self.figures.reward else {}
@@ -151,11 +155,14 @@ class Side:
 
 
 def with_frontier(rows: Sequence[Row], competes: Callable[[Row], bool] = lambda row: True) -> list[Row]:
-    """Mark each row that no other beats in reward or cost while matching it in the other."""
+    """Mark each row that no other beats in reward or cost while matching it in the other.
+
+    `oracle` and `nop` cost nothing, and are no choice that anyone has.
+    """
     points = {
         position: (row.reward, -row.model_cost_usd)
         for position, row in enumerate(rows)
-        if row.reward is not None and row.model_cost_usd is not None and competes(row)
+        if row.reward is not None and row.model_cost_usd is not None and competes(row) and not row.is_baseline
     }
 
     def is_beaten(point: tuple[float, float]) -> bool:

@@ -87,7 +87,7 @@ class Summary(Frozen):
         """Choose the few figures that lead the page: the reward, and others that are neither 0 nor a repeat."""
         lines, chosen = self.lines(), dict[float, Line]()
         for line in sorted(lines, key=lambda line: line.label not in _LEADING):
-            if line is lines[0] or line.estimate.value:
+            if line is lines[0] or (line.estimate.value and line.label != MEASURES["task_pass_rate"].label):
                 chosen.setdefault(round(line.estimate.value, 3), line)
         return list(chosen.values())[:MOST_CARDS]
 

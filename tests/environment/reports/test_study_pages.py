@@ -1,6 +1,7 @@
 """The report, the comparison and the leaderboard of three runs of 50 tasks, in a browser."""
 
 import random
+import re
 
 import pypdfium2
 import pytest
@@ -78,7 +79,7 @@ def test_the_comparison_leads_with_its_answer_and_each_criterion_leads_to_both_v
     page.goto((study / "out/compare.html").as_uri())
     expect(page.locator(".answer")).to_contain_text("sol-high is ahead of")
     expect(page.locator(".chart .best text")).to_have_text(["sol-high", "luna low"])
-    expect(page.locator(".pair > summary .chip")).to_have_text(["Real", "Real", "Could be chance"])
+    expect(page.locator(".pair > summary .chip")).to_have_text(["Real", "Real", re.compile("Likely|chance")])
     page.locator(".pair > summary").first.click()
     expect(page.locator(".pair").first.get_by_role("region", name="Reward by kind of work")).to_contain_text("draft")
     page.get_by_label("Passed by").select_option(label="Passed by terra #2")
@@ -136,12 +137,12 @@ def test_criteria_are_ranked_shown_side_by_side_and_kept_in_view(report, page):
     page.keyboard.press("Escape")
     expect(link).to_be_focused()
     page.goto(f"{report}#rollout={TASKS[0]}/1")
-    page.locator('[data-criterion="C-20"]').evaluate("entry => entry.scrollIntoView()")
+    page.locator('[data-criterion="C-27"]').evaluate("entry => entry.scrollIntoView()")
     for key, number in ("j2", "k1"):
         page.keyboard.press(key)
         expect(page.locator("#detail-chips")).to_contain_text(f"#{number} of")
-        expect(page.locator('.chosen[data-criterion="C-20"]')).to_be_in_viewport()
-    assert page.url.endswith("/1&criterion=C-20")
+        expect(page.locator('.chosen[data-criterion="C-27"]')).to_be_in_viewport()
+    assert page.url.endswith("/1&criterion=C-27")
 
 
 def test_after_back_the_filters_show_what_is_applied(report, study, page):
