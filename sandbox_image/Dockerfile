@@ -8,7 +8,8 @@ FROM ${BASE}
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
         python3 python-is-python3 \
-        libreoffice-writer-nogui libreoffice-calc-nogui pandoc poppler-utils \
+        libreoffice-writer-nogui libreoffice-calc-nogui libreoffice-impress-nogui \
+        pandoc poppler-utils tesseract-ocr \
         fonts-liberation fonts-crosextra-carlito fonts-crosextra-caladea \
         file jq libnss-myhostname procps ripgrep unzip zip \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb \

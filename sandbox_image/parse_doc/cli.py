@@ -11,7 +11,7 @@ from parse_doc.markup import drawn
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="parse-doc",
-        description="Print the text that a lawyer sees in a .docx, .xlsx, .pptx, .pdf, .eml or text file.",
+        description="Print the text that a lawyer sees in an Office file, a PDF, an email, a picture or a text file.",
     )
     parser.add_argument("file", metavar="FILE")
     parser.add_argument(

@@ -1,13 +1,15 @@
 """Tell a file's format from its content, and hand it to the reader for that format."""
 
 import importlib
+import io
 import os
 import re
 import stat
 from contextvars import ContextVar
+from dataclasses import replace
 
-from parse_doc import limits
-from parse_doc.model import Options, Parsed, ParseError
+from parse_doc import limits, markup
+from parse_doc.model import Options, Parsed, ParseError, ProgramError
 
 # fmt: off
 SOURCE_SUFFIXES = (
@@ -19,7 +21,16 @@ SOURCE_SUFFIXES = (
 """The kinds of source that can be read. The content decides, so plain text can be read under any other name too."""
 # fmt: on
 
-_READERS = {"docx": "word", "xlsx": "excel", "pptx": "slides", "pdf": "pdf", "eml": "mail", "text": "text"}
+_READERS = {
+    "docx": "word.document",
+    "xlsx": "excel",
+    "pptx": "slides",
+    "pdf": "pdf",
+    "eml": "mail",
+    "text": "text",
+    "msg": "outlook",
+    "image": "pictures",
+}
 _DESCRIPTIONS = {
     "docx": "a Word document",
     "xlsx": "an Excel workbook",
@@ -28,29 +39,26 @@ _DESCRIPTIONS = {
     "eml": "an email",
     "text": "plain text",
 }
-_IMAGE = "an image, which holds no text to read (there is no OCR)"
+_CONVERTED = {
+    "image": "an image, whose text is read only in a source",
+    "msg": "an Outlook (.msg) message: save it as .eml",
+    "doc": "a legacy Word (.doc) file: save it as .docx",
+    "rtf": "a legacy Rich Text (.rtf) file: save it as .docx",
+    "xls": "a legacy Excel (.xls) file: save it as .xlsx",
+    "ppt": "a legacy PowerPoint (.ppt) file: save it as .pptx",
+    **dict.fromkeys(("odt", "ods", "odp"), "an OpenDocument file: save it as .docx, .xlsx or .pptx"),
+}
+"""The kinds that only `Options.convert` reads, each with the refusal that it gets otherwise."""
+_PICTURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF.{4}WEBP|BM.{4}\0{4}", re.S)
 _UNREADABLE = {
-    b"\x89PNG\r\n": _IMAGE,
-    b"\xff\xd8\xff": _IMAGE,
-    b"GIF87a": _IMAGE,
-    b"GIF89a": _IMAGE,
-    b"II*\x00": _IMAGE,
-    b"MM\x00*": _IMAGE,
-    b"{\\rtf": "a legacy Rich Text (.rtf) file: save it as .docx",
     b"\xffWPC": "a legacy WordPerfect file: save it as .docx",
     b"\x1f\x8b\x08": "a gzip archive: unpack it first",
     b"7z\xbc\xaf": "a 7-Zip archive: unpack it first",
     b"Rar!\x1a": "a RAR archive: unpack it first",
 }
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
-_OLE_STREAMS = {
-    "EncryptedPackage": "encrypted: save a copy without the password",
-    "__properties_version1.0": "an Outlook (.msg) message: save it as .eml",
-    "PowerPoint Document": "a legacy PowerPoint (.ppt) file: save it as .pptx",
-    "WordDocument": "a legacy Word (.doc) file: save it as .docx",
-    "Workbook": "a legacy Excel (.xls) file: save it as .xlsx",
-    "Book": "a legacy Excel (.xls) file: save it as .xlsx",
-}
+_OLE_STREAMS = {"__properties_version1.0": "msg", "PowerPoint Document": "ppt", "WordDocument": "doc"}
+_OLE_STREAMS |= dict.fromkeys(("Workbook", "Book"), "xls")
 _DEFAULTS = Options()
 _embedding: ContextVar[int] = ContextVar("embedding", default=0)
 
@@ -77,7 +85,7 @@ def parse_bytes(data: bytes, name: str, options: Options = _DEFAULTS) -> Parsed:
     limits.check_nesting("files inside files", depth, limits.MAX_EMBEDDING)
     token = _embedding.set(depth + 1)
     try:
-        return _read(data, name, options)
+        return _read(data, name, replace(options, convert=False) if options.deliverable else options)
     except limits.OutOfTime:
         if depth:
             raise
@@ -86,10 +94,46 @@ def parse_bytes(data: bytes, name: str, options: Options = _DEFAULTS) -> Parsed:
         _embedding.reset(token)
 
 
+class Attachments:
+    """Reads the files that an email or a PDF holds. One that cannot be read gets a note in its place."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = replace(options, deliverable=False, cells=False)
+        self._chars = self.hidden_chars = 0
+
+    def text(self, data: bytes, name: str) -> str:
+        try:
+            parsed = parse_bytes(data, name, self._options)
+        except ProgramError:
+            raise
+        except ParseError as error:
+            return f"[Not read: {markup.escape(str(error))}]"
+        self.hidden_chars += parsed.hidden_chars
+        self._chars += len(parsed.text)
+        limits.check_count("characters of text", self._chars, limits.MAX_TEXT_CHARS)
+        return parsed.text.strip("\n")
+
+
+def may_need_program(path: str | os.PathLike[str]) -> bool:
+    """Tell from a file's bytes, without parsing it, whether reading it may take tesseract or LibreOffice."""
+    with open(path, "rb") as file:
+        head = file.read(1024)
+        if _is_mail(head, "eml"):
+            return re.search(rb"(?im)^content-type:\s*(?!text/|multipart/|message/)\w", head + file.read()) is not None
+    marks = (_OLE_SIGNATURE, b"%PDF-", b"{\\rtf", b"mimetype")
+    return any(mark in head for mark in marks) or _PICTURE.match(head) is not None
+
+
 def _read(data: bytes, name: str, options: Options) -> Parsed:
     extension = os.path.splitext(name)[1][1:].lower()
     try:
         kind = _sniff(data, extension, options)
+        if kind in _CONVERTED and not options.convert:
+            raise ParseError(f"the file is {_CONVERTED[kind]}")
+        if kind not in _READERS:
+            from parse_doc.programs import modernise
+
+            return replace(_read(modernise(data, kind), name, replace(options, convert=False)), kind=kind)
         if options.deliverable and extension in ("docx", "xlsx", "pptx", "pdf") and kind != extension:
             found = _DESCRIPTIONS[kind] if data else "an empty file"
             raise ParseError(f"not a real .{extension} file: it is {found}, not {_DESCRIPTIONS[extension]}")
@@ -113,7 +157,11 @@ def _sniff(data: bytes, extension: str, options: Options) -> str:
 
         return Package(data).kind()
     if data.startswith(_OLE_SIGNATURE):
-        raise ParseError(f"the file is {_describe_ole(data, extension)}")
+        return _ole_kind(data)
+    if data.startswith(b"{\\rtf"):
+        return "rtf"
+    if _PICTURE.match(data):
+        return "image"
     if data.startswith(b"%PDF-") or (extension == "pdf" and re.search(rb"%PDF-\d\.\d[\r\n]", data[:1024])):
         return "pdf"
     for signature, description in _UNREADABLE.items():
@@ -125,15 +173,20 @@ def _sniff(data: bytes, extension: str, options: Options) -> str:
     return "text"
 
 
-def _describe_ole(data: bytes, extension: str) -> str:
-    # A workbook can embed a Word file and the reverse, so the outer file's stream, which is listed first, decides.
-    found = [(data.find(f"{stream}\0".encode("utf-16-le")), cause) for stream, cause in _OLE_STREAMS.items()]
-    causes = [cause for offset, cause in sorted(found) if offset >= 0]
-    if causes:
-        return causes[0]
-    if extension in ("docx", "xlsx", "pptx"):
-        return "encrypted, or a legacy Office file (.doc, .xls, .ppt) under a new name"
-    return "a legacy Office file (.doc, .xls, .ppt): save it as .docx, .xlsx or .pptx"
+def _ole_kind(data: bytes) -> str:
+    import olefile
+
+    try:
+        storage = olefile.OleFileIO(io.BytesIO(data))
+    except (OSError, ValueError):
+        raise ParseError("corrupt: a legacy Office file (.doc, .xls, .ppt or .msg) that is cut short") from None
+    with storage:
+        if storage.exists("EncryptedPackage"):
+            raise ParseError("the file is encrypted: save a copy without the password")
+        for stream, kind in _OLE_STREAMS.items():
+            if storage.exists(stream):
+                return kind
+    raise ParseError("the file is a legacy Office file of another kind than .doc, .xls, .ppt or .msg")
 
 
 def _is_mail(data: bytes, extension: str) -> bool:

@@ -18,6 +18,7 @@ MAX_NESTING = 32
 """Tables, text boxes and fields inside one another."""
 MAX_EMBEDDING = 5
 """Files inside files: attachments, and documents embedded in a Word file."""
+MAX_SCANNED_PAGES = 500
 MAX_CELLS = 2_000_000
 MAX_TEXT_CHARS = 50_000_000
 MAX_MEMORY_BYTES = 1536 * MB

@@ -10,6 +10,10 @@ class ParseError(Exception):
     """The file cannot be read. The message names the cause."""
 
 
+class ProgramError(ParseError):
+    """A program that the file needs is absent or was killed. The file is not at fault, so do not cache this."""
+
+
 @dataclass(frozen=True)
 class Options:
     changes: Changes = "show"
@@ -17,7 +21,9 @@ class Options:
     hidden: bool = False
     """Show hidden content, labelled, in place of leaving it out."""
     deliverable: bool = False
-    """Refuse a file named .docx, .xlsx, .pptx or .pdf that is not one."""
+    """Refuse a file named .docx, .xlsx, .pptx or .pdf that is not one, and convert nothing."""
+    convert: bool = True
+    """Read scans and pictures by OCR, older Office files through LibreOffice, and Outlook's messages."""
     cells: bool = False
     """Fill `Parsed.cells` and `Parsed.too_narrow`."""
 

@@ -141,14 +141,14 @@ class Package:
         for part in (*self.related("", "officeDocument"), *_USUAL_MAIN_PARTS):
             if part in self:
                 return part
-        if "mimetype" in self and b"opendocument" in self.read("mimetype"):
-            raise ParseError("the file is an OpenDocument file: save it as .docx, .xlsx or .pptx")
         if "[Content_Types].xml" in self:
             raise ParseError("corrupt: its main document part is missing")
         raise ParseError("the file is a zip archive, not an Office document: unpack it first")
 
     def kind(self) -> str:
-        """`docx`, `xlsx` or `pptx`, going by the main part's root element."""
+        """`docx`, `xlsx` or `pptx`, going by the main part's root element, or `odt`, `ods` or `odp`."""
+        if "mimetype" in self and (found := re.search(rb"opendocument\.(text|spr|pres)", self.read("mimetype"))):
+            return {b"text": "odt", b"spr": "ods", b"pres": "odp"}[found[1]]
         part = self.main_part()
         if part.endswith(".bin"):
             raise ParseError("the file is a binary Excel (.xlsb) workbook: save it as .xlsx")
@@ -174,6 +174,19 @@ def integer(value: str | None, default: int = 0) -> int:
         return default if value is None else int(float(value))
     except (ValueError, OverflowError):
         return default
+
+
+def flag(element: Element | None, name: str, default: bool = False) -> bool:
+    value = None if element is None else element.get(name)
+    return default if value is None else value.strip() in ("1", "true")
+
+
+def unescape(text: str) -> str:
+    """Restore the characters that XML cannot hold, which Office writes as `_x000D_`."""
+    if "_x" not in text:
+        return text
+    text = re.sub("_x([0-9A-Fa-f]{4})_", lambda match: chr(int(match[1], 16)), text)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _key(part: str) -> str:

@@ -1,21 +1,28 @@
 """Text in DrawingML shapes, which slides and worksheets share, and the tally of what in it is seen."""
 
+import re
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
+from unicodedata import normalize
 
 from parse_doc import markup
 from parse_doc.colour import BLACK, MIN_POINTS, WHITE, Colour, Theme, invisible
 from parse_doc.drawings import chart_text, diagram_text
-from parse_doc.package import A, Element, Package, R, integer
+from parse_doc.package import A, Element, Package, R, integer, unescape
 from parse_doc.superscripts import raised
+from parse_doc.word.equations import linear
+from parse_doc.word.names import M
+from parse_doc.word.numerals import numeral
+from parse_doc.word.symbols import SYMBOL_FONTS, as_drawn
 
 Papers = tuple[Colour, ...]
 """The colours that may lie behind some text. Empty if we cannot tell, as on a picture."""
 
 _FILLS = tuple(A + name for name in ("solidFill", "gradFill", "pattFill", "blipFill", "grpFill", "noFill"))
 _BULLETS = tuple(A + name for name in ("buNone", "buAutoNum", "buChar", "buBlip"))
-_NUMERALS = ((100, "c"), (90, "xc"), (50, "l"), (40, "xl"), (10, "x"), (9, "ix"), (5, "v"), (4, "iv"), (1, "i"))
+_NUMERALS = {"alphaLc": "lowerLetter", "alphaUc": "upperLetter", "romanLc": "lowerRoman", "romanUc": "upperRoman"}
+_TICKS = "✓✔✗✘☐☒☑"
 
 
 class Piece(NamedTuple):
@@ -24,11 +31,16 @@ class Piece(NamedTuple):
     struck: bool = False
 
 
+def only_if(shown: bool, pieces: list[Piece]) -> list[Piece]:
+    """Hide all the pieces unless what holds them is `shown`."""
+    return pieces if shown else [piece._replace(visible=False) for piece in pieces]
+
+
 class Tally:
     """Writes pieces out, escaped, and keeps count of what was hidden and whether anything was seen."""
 
     def __init__(self, show_hidden: bool) -> None:
-        self._show_hidden = show_hidden
+        self.shows_hidden = show_hidden
         self.hidden_chars = 0
         self.blank = True
 
@@ -37,7 +49,7 @@ class Tally:
             return self._one(*pieces[0]).strip()
         kept = []
         for piece in pieces:
-            if piece.visible or self._show_hidden or piece.text.isspace():
+            if piece.visible or self.shows_hidden or piece.text.isspace():
                 kept.append(piece)
             else:
                 self.hidden_chars += len(piece.text.strip())
@@ -54,7 +66,7 @@ class Tally:
             return text
         if not visible:
             self.hidden_chars += len(text.strip())
-            return markup.hidden(text.strip()) if self._show_hidden else ""
+            return markup.hidden(text.strip()) if self.shows_hidden else ""
         self.blank = False
         return f"~~{text}~~" if struck else text
 
@@ -92,8 +104,8 @@ class ShapeText:
                 for lists in (own_lists, inherited)
             )
             line = []
-            for run in paragraph.iterchildren(f"{A}r", f"{A}fld", f"{A}br"):
-                own = run.findall(f"{A}rPr") + _run_defaults(settings + near)
+            for run in paragraph.iterchildren(f"{A}r", f"{A}fld", f"{A}br", "{*}m"):
+                own = run.findall(f".//{A}rPr")[:1] + _run_defaults(settings + near)
                 chain = own + _run_defaults(far)
                 points = next((integer(item.get("sz")) / 100 for item in chain if item.get("sz")), 18) * scale
                 inks = self._inks(own, papers)
@@ -104,7 +116,7 @@ class ShapeText:
                 stands_out = not papers or linked or any(not invisible(i, paper) for i in inks for paper in papers)
                 outlined = run.find(f"{A}rPr/{A}ln/{A}solidFill") is not None and not inks
                 struck = bool(own) and own[0].get("strike", "noStrike") != "noStrike"
-                text = "\n" if run.tag == f"{A}br" else run.findtext(f"{A}t", "")
+                text = _run_text(run, chain)
                 shift = next((item.get("baseline", "") for item in chain if item.get("baseline")), "")
                 text = raised(text) if integer(shift.removesuffix("%")) > 0 else text
                 line.append(Piece(text, points >= MIN_POINTS and (stands_out or outlined), struck))
@@ -125,7 +137,9 @@ class ShapeText:
                 root = package.xml(target)
                 if not is_chart:
                     return "Diagram", [Piece("\n".join(diagram_text(root)), True)]
-                for cache in list(root.iter("{*}strCache", "{*}numCache", "{*}multiLvlStrCache")) if live else ():
+                for cache in (
+                    list(root.iter("{*}strCache", "{*}numCache", "{*}multiLvlStrCache", "{*}lvl")) if live else ()
+                ):
                     cache.clear()
                 concealed = self._take_concealed(root)
                 lines = [line for line in chart_text(root) if not line.endswith(": ")]
@@ -157,6 +171,29 @@ class ShapeText:
         return tuple(filter(None, (self._theme.drawing_colour(holder, under) for holder in holders)))
 
 
+def _run_text(run: Element, chain: list[Element]) -> str:
+    if run.tag == f"{A}br":
+        return "\n"
+    if not str(run.tag).startswith(A):
+        # PowerPoint stores a variable as one of Unicode's mathematical letters.
+        return re.sub("[ℎ\U0001d400-\U0001d7ff]", lambda letter: normalize("NFKC", letter[0]), _equation(run))
+    text = unescape(run.findtext(f"{A}t", "")).replace("\v", "\n")
+    latin, symbols = (
+        next((font.get("typeface", "").lower() for item in chain for font in item.iterchildren(A + tag)), "")
+        for tag in ("latin", "sym")
+    )
+    # The symbol font draws only the private codes.
+    text = re.sub("[\uf020-\uf0ff]+", lambda codes: as_drawn(codes[0], symbols or latin), text)
+    return as_drawn(text, latin) if latin in SYMBOL_FONTS else text
+
+
+def _equation(element: Element) -> str:
+    if element.tag == f"{M}t":
+        return element.text or ""
+    parts = linear(element) if str(element.tag).startswith(M) else element
+    return "".join(part if isinstance(part, str) else _equation(part) for part in parts)
+
+
 def _run_defaults(paragraph_styles: list[Element]) -> list[Element]:
     return [found for style in paragraph_styles for found in style.iterchildren(f"{A}defRPr")]
 
@@ -169,15 +206,10 @@ def _marker(chain: list[Element], level: int, counters: dict[int, int]) -> str:
     if bullet is None or bullet.tag == f"{A}buNone":
         return "  " * level
     if not numbered:
-        return "  " * level + "- "
+        fonts = (font.get("typeface", "") for settings in chain for font in settings.iterchildren(f"{A}buFont"))
+        sign = as_drawn(bullet.get("char", "-")[:1], next(fonts, "").lower())
+        return "  " * level + f"{sign if sign and sign in _TICKS else '-'} "
     number = counters[level] = counters.get(level, max(1, min(32767, integer(bullet.get("startAt"), 1))) - 1) + 1
-    scheme, label = bullet.get("type", ""), str(number)
-    if scheme.startswith("alpha"):
-        label = chr(ord("a") + (number - 1) % 26) * ((number - 1) // 26 + 1)
-    elif scheme.startswith("roman"):
-        label = ""
-        for value, numeral in _NUMERALS:
-            times, number = divmod(number, value)
-            label += numeral * times
+    scheme = bullet.get("type", "")
     layout = "({}) " if scheme.endswith("ParenBoth") else "{}) " if scheme.endswith("ParenR") else "{}. "
-    return "  " * level + layout.format(label.upper() if "Uc" in scheme else label)
+    return "  " * level + layout.format(numeral(number, _NUMERALS.get(scheme[:7], "decimal")))

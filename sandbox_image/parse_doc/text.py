@@ -36,3 +36,12 @@ def decode(data: bytes) -> str:
     if best is None:
         raise UnicodeError(_NOT_TEXT)
     return str(best)
+
+
+def decode_labelled(data: bytes, charset: str | None) -> str:
+    """Decode a part of an email, whose label is often wrong. Text labelled Latin-1 is nearly always Windows-1252."""
+    with suppress(LookupError, ValueError):
+        return data.decode("cp1252" if charset in ("iso-8859-1", "latin1") else charset or "ascii")
+    with suppress(UnicodeError):
+        return decode(data)
+    return data.decode(errors="replace")

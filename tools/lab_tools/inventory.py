@@ -22,6 +22,7 @@ PARSER_ONLY = {
     "bracex": "bracex",
     "cssselect": "cssselect",
     "olefile": "olefile",
+    "python-dateutil": "dateutil",
     "tinycss2": "tinycss2",
     "wcmatch": "wcmatch.glob",
 }

@@ -27,13 +27,14 @@ def is_plain(path: str, data: bytes) -> bool:
 
 
 def parsed_text(data: bytes, path: str, *, hidden: bool = True) -> bytes:
-    """Only ever called in a child."""
+    """Parse a file, in a child. Only a source is converted, so that a search never waits for OCR."""
     import parse_doc
 
+    options = parse_doc.Options(hidden=hidden, convert=layout.is_within(path, layout.DOCUMENTS))
     try:
-        parsed = parse_doc.parse_bytes(data, os.path.basename(path), parse_doc.Options(hidden=hidden))
+        parsed = parse_doc.parse_bytes(data, os.path.basename(path), options)
     except parse_doc.ParseError as error:
-        raise ToolError(str(error)) from None
+        raise ToolError(str(error)) from error
     return parsed.text.encode(errors="replace")
 
 

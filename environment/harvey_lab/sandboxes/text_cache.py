@@ -8,11 +8,11 @@ import asyncio
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from harvey_lab.cache import is_intact, is_trusted, locked, publish, use
-from harvey_lab.errors import SandboxLostError
+from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
 from harvey_lab.files import cache_dir, file_hash, link_or_copy, write_atomic, write_in_thread
 from harvey_lab.sandboxes.connection import Starter, connect
 from harvey_lab.settings import SandboxSettings
@@ -21,10 +21,12 @@ from lab_tools.errors import ToolError
 from lab_tools.sources import SECONDS_A_CHILD
 from lab_tools.texts import FILES, SIZES, UNREADABLE, Texts
 from lab_tools.versions import TOOLS
+from parse_doc import may_need_program
 
 _FILES_A_BATCH = 40
 _FILES_A_SANDBOX = 200
-_MOST_SANDBOXES = 8
+_SCANS_A_SANDBOX = 3
+_MOST_SANDBOXES = min(8, os.cpu_count() or 1)
 
 
 class DocumentTexts(Mapping[str, str]):
@@ -56,64 +58,103 @@ async def texts_folder(
     launcher: Starter, documents: Documents, settings: SandboxSettings, *, hidden: bool = True
 ) -> Path:
     """The folder of these documents' texts. What it lacks, or holds damaged, is parsed again."""
-    facts = launcher.facts
-    parser = hashlib.sha256(repr((TOOLS, facts.parser_digest, facts.packages)).encode()).hexdigest()[:16]
-    root = cache_dir() / "texts" / f"{facts.parser_version}-{parser}" / ("hidden" if hidden else "visible")
-    folder = root / "sets" / documents.digest
-    if not is_trusted(folder):
-        async with locked(root / "locks" / documents.digest):
+    filling = _Filling(launcher, documents, settings, hidden)
+    if not is_trusted(folder := filling.folder):
+        async with locked(filling.root / "locks" / documents.digest):
             # Those that waited pass without awaiting, and so all at once.
             if not is_trusted(folder) and not await asyncio.to_thread(is_intact, folder):
-                await _Filling(launcher, documents, settings, root / "files", hidden).fill(folder)
+                await _convert([filling])
+                await _parse_all(filling.shares(await asyncio.to_thread(filling.unparsed), _FILES_A_SANDBOX))
+                await write_in_thread(filling.assemble)
     return folder
 
 
+async def convert_sources(launcher: Starter, sets: Iterable[Documents], settings: SandboxSettings) -> None:
+    """Read now all that may need tesseract or LibreOffice, so that a run finds one absent before it pays a model."""
+    fillings = {documents.digest: _Filling(launcher, documents, settings, hidden=True) for documents in sets}
+    await _convert([filling for filling in fillings.values() if not filling.folder.is_dir()])
+
+
+async def _convert(fillings: list["_Filling"]) -> None:
+    """Parse the files that may take minutes, with a progress bar."""
+    shares = []
+    for filling in fillings:
+        shares += filling.shares(await asyncio.to_thread(filling.unparsed, may_need_program), _SCANS_A_SANDBOX)
+    if not shares:
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = "Reading PDFs, pictures and older files", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False) as progress:
+        bar = progress.add_task("", total=sum(len(names) for _, names in shares))
+        await _parse_all(shares, lambda files: progress.advance(bar, files))
+
+
+async def _parse_all(shares: list[tuple["_Filling", list[str]]], advance: Callable[[int], None] | None = None) -> None:
+    """Give each share of files a sandbox. The first failure stops them all."""
+    room = asyncio.Semaphore(_MOST_SANDBOXES)
+
+    async def parse(filling: _Filling, names: list[str]) -> None:
+        async with room:
+            await filling.parse(names, advance)
+
+    tasks = [asyncio.create_task(parse(*share)) for share in shares]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
 class _Filling:
-    def __init__(
-        self, launcher: Starter, documents: Documents, settings: SandboxSettings, store: Path, hidden: bool
-    ) -> None:
-        self._launcher, self._documents, self._settings = launcher, documents, settings
-        self._store, self._hidden = store, hidden
+    def __init__(self, launcher: Starter, documents: Documents, settings: SandboxSettings, hidden: bool) -> None:
+        self._launcher, self._documents, self._settings, self._hidden = launcher, documents, settings, hidden
+        facts = launcher.facts
+        parser = hashlib.sha256(repr((TOOLS, facts.parser_digest, facts.packages)).encode()).hexdigest()[:16]
+        self.root = cache_dir() / "texts" / f"{facts.parser_version}-{parser}" / ("hidden" if hidden else "visible")
+        self.folder, self._store = self.root / "sets" / documents.digest, self.root / "files"
         self._problems: dict[Path, str] = {}
 
-    async def fill(self, folder: Path) -> None:
+    def shares(self, names: list[str], size: int) -> list[tuple["_Filling", list[str]]]:
         use(self._store)
-        names = await asyncio.to_thread(self._unparsed)
-        count = min(-(-len(names) // _FILES_A_SANDBOX), os.cpu_count() or 1, _MOST_SANDBOXES)
-        shares = [asyncio.create_task(self._parse(names[first::count])) for first in range(count)]
-        try:
-            await asyncio.gather(*shares)
-        finally:
-            for share in shares:
-                share.cancel()
-            await asyncio.gather(*shares, return_exceptions=True)
-        await write_in_thread(lambda: self._assemble(folder))
+        count = min(-(-len(names) // size), _MOST_SANDBOXES)
+        return [(self, names[first::count]) for first in range(count)]
 
     def _text_path(self, name: str) -> Path:
         # The parser goes by content, but tells some kinds of plain text apart by their suffix.
         key = hashlib.sha256(os.fsencode(self._documents.files[name] + PurePosixPath(name).suffix.lower())).hexdigest()
         return self._store / key[:2] / key
 
-    def _unparsed(self) -> list[str]:
-        by_content = {self._text_path(name): name for name in self._documents.files}
-        return [name for path, name in by_content.items() if not _is_whole(path)]
+    def unparsed(self, wanted: Callable[[Path], bool] | None = None) -> list[str]:
+        names = (name for name in self._documents.files if not wanted or wanted(self._documents.root / name))
+        by_content = {self._text_path(name): name for name in names}
+        return [name for path, name in by_content.items() if path not in self._problems and not _is_whole(path)]
 
-    async def _parse(self, names: list[str]) -> None:
+    async def parse(self, names: list[str], advance: Callable[[int], None] | None) -> None:
         connection = await connect(self._launcher, self._settings, documents=self._documents.root, only=names)
         try:
-            for start in range(0, len(names), _FILES_A_BATCH):
-                batch = names[start : start + _FILES_A_BATCH]
+            while batch := names[:_FILES_A_BATCH]:
                 request = {"op": "parse_sources", "names": batch, "hidden": self._hidden}
-                _, results = await connection.request(request, seconds=SECONDS_A_CHILD * (len(batch) + 1))
-                await asyncio.to_thread(self._keep, batch, results)
+                _, results = await connection.request(request, seconds=2 * SECONDS_A_CHILD)
+                done = await asyncio.to_thread(self._keep, batch, results)
+                names = names[done:]
+                if advance:
+                    advance(done)
         except ToolError as error:
             raise SandboxLostError(f"The task's documents could not be parsed in a sandbox: {error}") from None
         finally:
             await connection.close()
 
-    def _keep(self, names: list[str], results: bytes) -> None:
-        for name, result in zip(names, json.loads(results), strict=True):
+    def _keep(self, names: list[str], reply: bytes) -> int:
+        """Save the results for the first of these files, and count them."""
+        results = json.loads(reply)
+        for name, result in zip(names, results, strict=False):
             path = self._text_path(name)
+            if "unavailable" in result:
+                where = f"The `{self._launcher.name}` sandbox"
+                raise SandboxUnavailableError(f"{where} cannot read the document {name}: {result['unavailable']}")
             if "text" in result:
                 text = result["text"]
                 content = (text + result.get("readings", "")).encode()
@@ -123,8 +164,10 @@ class _Filling:
                 write_atomic(path.with_suffix(".json"), json.dumps([hashlib.sha256(content).hexdigest(), sizes]))
             else:
                 self._problems[path] = result["problem"]
+        return len(results)
 
-    def _assemble(self, folder: Path) -> None:
+    def assemble(self) -> None:
+        folder = self.folder
         partial = folder.with_name(f"{folder.name}.partial-{os.urandom(4).hex()}")
         (partial / FILES).mkdir(parents=True)
         sizes, unreadable = {}, {}

@@ -67,10 +67,11 @@ def within_rows(name: str, terms: list[Term], last_row: int) -> list[Term]:
 def argument(function: str, index: int, term: Term) -> Term:
     """Convert an argument as Excel does and the engine does not."""
     text, shape = term
-    if text and (
-        index < signatures.DATE_ARGUMENTS.get(function, 0) or index == signatures.HOLIDAYS_ARGUMENT.get(function)
-    ):
+    if text and index < signatures.DATE_ARGUMENTS.get(function, 0):
         return f"({text}+0)", widened(shape)
+    if text and index == signatures.HOLIDAYS_ARGUMENT.get(function):
+        # The engine passes over a holiday of its own date type, which adding keeps and multiplying drops.
+        return f"(({text}+0)*1)", widened(shape)
     if text and index == 0 and function in signatures.CUT_DIGITS and shape is Shape.ONE:
         return f"LAB.DIGITS({text})", shape
     return term

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from parse_doc import limits
 from parse_doc.excel.addresses import Area, Grid, Position, address, column_letters, parse_area
 from parse_doc.excel.model import Formula, S, Sheet
-from parse_doc.excel.styles import Style, Styles, flag
-from parse_doc.package import Element, integer
+from parse_doc.excel.styles import Style, Styles
+from parse_doc.package import Element, flag, integer
 
 _X14 = "{http://schemas.microsoft.com/office/spreadsheetml/2009/9/main}"
 _XM = "{http://schemas.microsoft.com/office/excel/2006/main}"

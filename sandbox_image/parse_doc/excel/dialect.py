@@ -96,8 +96,10 @@ class Translation:
         token = node.get_source_token()
         if node.node_type() == "Literal":
             doubtful = token is not None and token.value.startswith('"')
+        elif node.node_type() == "BinaryOp":
+            doubtful = node.get_operator() == "&"
         else:
-            doubtful = node.node_type() == "Function" and any(t.sheet.has_amounts_as_text for t in self._targets)
+            doubtful = node.node_type() == "Function" and any(t.sheet.has_numbers_as_text for t in self._targets)
         return f"LAB.NUMBER({text})" if doubtful else text, shape
 
     def _rounded(self, node: _Node, spread: bool) -> Term:
@@ -123,15 +125,15 @@ class Translation:
             return "#NAME?", Shape.ONE
 
         singles = signatures.single_values(name, len(nodes))
-        single = (
-            self._rounded
-            if name == "CONCATENATE"
-            else self._numeric
-            if name in signatures.TAKE_NUMBERS
-            else self._value
-        )
+        numbers = len(nodes) if name in signatures.TAKE_NUMBERS else signatures.DATE_ARGUMENTS.get(name, 0)
+        single = self._rounded if name == "CONCATENATE" else self._value
         inner = spread or name in signatures.TAKE_ARRAYS
-        terms = [single(n, spread) if i in singles else self._term(n, inner) for i, n in enumerate(nodes)]
+        terms = [
+            (self._numeric if index < numbers else single)(child, spread)
+            if index in singles
+            else self._term(child, inner)
+            for index, child in enumerate(nodes)
+        ]
         terms = [argument(name, index, term) for index, term in enumerate(terms)]
         if name in signatures.TAKE_CRITERIA:
             last_row = self._book.last_row
@@ -153,6 +155,9 @@ class Translation:
             (number, shape), (step, step_shape) = (self._numeric(node, spread) for node in nodes)
             if shape is step_shape is Shape.ONE and all(child.node_type() != "Omitted" for child in nodes):
                 return f"LAB.MULTIPLE({number}+0,{step}+0,{name == 'CEILING':d})", shape
+        if name == "DATEVALUE" and len(nodes) == 1:
+            text, shape = self._value(nodes[0], spread)
+            return f"LAB.DATEVALUE({text})", widened(shape)
         if name == "MMULT":
             return f"LAB.MMULT({','.join(self._term(node, True)[0] for node in nodes)})", Shape.ARRAY
         if name == "INDIRECT" and self._detached and len(nodes) == 1:

@@ -8,9 +8,11 @@ from parse_doc.excel import number_formats
 from parse_doc.excel.addresses import Area, Grid, Position, parse_area
 from parse_doc.excel.conditions import Rule
 from parse_doc.excel.model import Book, Cell, Font, S, Sheet
-from parse_doc.excel.styles import Style, Styles, flag
+from parse_doc.excel.styles import Style, Styles
+from parse_doc.package import flag
 from parse_doc.shapes import Piece
 from parse_doc.superscripts import raised
+from parse_doc.word.symbols import as_drawn
 
 MIN_ROW_POINTS = 4.0
 MIN_COLUMN_CHARS = 0.9
@@ -45,7 +47,7 @@ class Display:
             index: style
             for index, style in styles.items()
             if self._is_legible(style.font, style)
-            and not (style.shrinks or style.font.struck or style.font.superscript)
+            and not (style.shrinks or style.font.struck or style.font.superscript or style.font.symbols)
         }
 
     def special_cells(self) -> set[Position]:
@@ -141,6 +143,7 @@ class Display:
 
 
 def piece(text: str, font: Font, visible: bool) -> Piece:
+    text = as_drawn(text, font.symbols) if font.symbols else text
     return Piece(raised(text) if font.superscript else text, visible, bool(font.struck))
 
 

@@ -18,7 +18,7 @@ import formualizer
 from parse_doc.excel import functions
 from parse_doc.excel.addresses import Area, Position, address, column_letters, parse_area
 from parse_doc.excel.dialect import Translation, qualified
-from parse_doc.excel.model import ERROR_KINDS, Book, CellError, Formula, Sheet, Value
+from parse_doc.excel.model import ERROR_KINDS, Book, Calendar, CellError, Formula, Sheet, Value
 from parse_doc.excel.references import RowPattern, UnsupportedFormulaError, as_typed
 
 _MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
@@ -194,7 +194,7 @@ def _load(book: Book, parts: dict[str, str]) -> formualizer.Workbook:
     )
     engine.set_temporal_egress("serial")
     engine.set_deterministic_clock(book.saved)
-    functions.register(engine, book.date1904)
+    functions.register(engine, Calendar(book.date1904, book.saved.year))
     return engine
 
 

@@ -9,7 +9,7 @@ import formualizer
 
 from parse_doc.excel import criteria, finance
 from parse_doc.excel.addresses import Area
-from parse_doc.excel.model import ERROR_KINDS, amount
+from parse_doc.excel.model import ERROR_KINDS, Calendar
 
 _Matrix = list[list[Any]]
 _NOT_AVAILABLE = {"type": "Error", "kind": "Na"}
@@ -29,22 +29,27 @@ def configuration(date1904: bool, iterate: bool = False) -> formualizer.Workbook
     )
 
 
-def register(engine: formualizer.Workbook, date1904: bool) -> None:
-    engine.register_function("LAB.DIGITS", _digits)
-    engine.register_function("LAB.NUMBER", _number)
-    engine.register_function("LAB.ZERO", _zero)
-    engine.register_function("LAB.MULTIPLE", _multiple)
-    engine.register_function("LAB.FIT", _fit)
-    engine.register_function("LAB.LOOKUP", _lookup)
-    engine.register_function("LAB.MMULT", _mmult)
-    engine.register_function("LAB.EACH", _Elementwise(date1904))
-    engine.register_function("LAB.VALID", _valid)
-    engine.register_function("LAB.EQUATE", criteria.equate)
-    engine.register_function("LAB.CRITERION", partial(criteria.plain, date1904))
-    engine.register_function("LAB.COMPARABLE", partial(criteria.comparable, date1904))
-    engine.register_function("LAB.COUPON", _passing_errors(partial(finance.coupon, date1904)))
-    engine.register_function("LAB.DURATION", _passing_errors(finance.duration))
-    engine.register_function("LAB.VDB", _passing_errors(finance.declining_balance))
+def register(engine: formualizer.Workbook, calendar: Calendar) -> None:
+    functions: dict[str, Callable[..., Any]] = {
+        "DIGITS": _digits,
+        "NUMBER": partial(_number, calendar),
+        "DATEVALUE": partial(_date_value, calendar),
+        "ZERO": _zero,
+        "MULTIPLE": _multiple,
+        "FIT": _fit,
+        "LOOKUP": _lookup,
+        "MMULT": _mmult,
+        "EACH": _Elementwise(calendar.date1904),
+        "VALID": _valid,
+        "EQUATE": criteria.equate,
+        "CRITERION": partial(criteria.plain, calendar),
+        "COMPARABLE": partial(criteria.comparable, calendar),
+        "COUPON": _passing_errors(partial(finance.coupon, calendar.date1904)),
+        "DURATION": _passing_errors(finance.duration),
+        "VDB": _passing_errors(finance.declining_balance),
+    }
+    for name, function in functions.items():
+        engine.register_function(f"LAB.{name}", function)
 
 
 def _passing_errors(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -55,11 +60,18 @@ def _digits(value: Any) -> Any:
     return float(f"{value:.15g}") if type(value) is float else value
 
 
-def _number(value: Any) -> Any:
+def _number(calendar: Calendar, value: Any) -> Any:
     if isinstance(value, list):
-        return [_number(item) for item in value]
-    number = amount(value) if isinstance(value, str) else None
+        return [_number(calendar, item) for item in value]
+    number = criteria.spelled(value, calendar) if isinstance(value, str) else None
     return value if number is None else number
+
+
+def _date_value(calendar: Calendar, text: Any) -> Any:
+    if isinstance(text, list):
+        return [_date_value(calendar, item) for item in text]
+    day = criteria.spelled_date(text, calendar) if isinstance(text, str) else None
+    return float(int(day)) if day is not None else text if isinstance(text, dict) else _WRONG_TYPE
 
 
 def _valid(values: Any) -> Any:

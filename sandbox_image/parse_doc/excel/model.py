@@ -26,12 +26,24 @@ ERROR_KINDS = {
 """Excel's errors, by the engine's name for each."""
 
 _AMOUNT = re.compile(r" *(?=.*[$,(])(?:(\()|(-))?\$? ?((?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]*)?)(?(1)\)) *")
+MONTH = "(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*"
+_NAMED_DATE = re.compile(rf"\d\d?[- ]{MONTH}|{MONTH}[- ]\d", re.I)
 
 
 def amount(text: str) -> float | None:
     """Text such as `$1,200` or `(500)`, which Excel's arithmetic takes for a number and the engine's does not."""
     match = _AMOUNT.fullmatch(text) if len(text) < 32 else None
     return float(match[3].replace(",", "")) * (-1 if match[1] or match[2] else 1) if match else None
+
+
+class Calendar(NamedTuple):
+    date1904: bool
+    year: int
+    """That of a date which names none."""
+
+    @property
+    def epoch(self) -> datetime:
+        return datetime(1904, 1, 1) if self.date1904 else datetime(1899, 12, 30)
 
 
 class CellError(NamedTuple):
@@ -48,6 +60,8 @@ class Font(NamedTuple):
     points: float | None = None
     struck: bool | None = None
     superscript: bool | None = None
+    symbols: str | None = None
+    """The font's name in lower case, if it draws symbols in place of letters."""
 
 
 class Run(NamedTuple):
@@ -145,9 +159,9 @@ class Sheet:
         return [number for number, row in self.rows.items() if not row.size]
 
     @cached_property
-    def has_amounts_as_text(self) -> bool:
+    def has_numbers_as_text(self) -> bool:
         texts = {cell.value for cell in self.cells.values() if type(cell.value) is str and len(cell.value) < 32}
-        return any(map(_AMOUNT.fullmatch, texts))
+        return any(_AMOUNT.fullmatch(text) or _NAMED_DATE.match(text) for text in texts)
 
     @cached_property
     def subtotals(self) -> Grid:

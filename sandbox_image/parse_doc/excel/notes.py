@@ -1,17 +1,19 @@
-"""What a sheet shows outside its cells: comments, text boxes, charts, and the printed header and footer."""
+"""Read what a sheet shows outside its cells: comments, shapes, charts, check boxes, headers and footers."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from lxml import etree
+
 from parse_doc.colour import WHITE, parse_colour
-from parse_doc.excel.addresses import LAST_COLUMN, LAST_ROW, Area, Position, parse_area
+from parse_doc.excel.addresses import LAST_COLUMN, LAST_ROW, Area, Position, address, parse_area
 from parse_doc.excel.display import MIN_COLUMN_CHARS, MIN_ROW_POINTS, is_legible, piece
 from parse_doc.excel.model import Font, S, Sheet
 from parse_doc.excel.rows import rich_text
-from parse_doc.excel.styles import Styles, flag
-from parse_doc.package import MC, A, Element, Package, R, integer
-from parse_doc.shapes import Piece, ShapeText
+from parse_doc.excel.styles import Styles, decimal
+from parse_doc.package import MC, A, Element, Package, R, flag, integer, unescape
+from parse_doc.shapes import Piece, ShapeText, only_if
 
 _XDR = "{http://schemas.openxmlformats.org/drawingml/2006/spreadsheetDrawing}"
 _NOTE_PAPER = (255, 255, 225)
@@ -41,12 +43,12 @@ def comments(package: Package, main: str, sheet: Sheet, styles: Styles) -> dict[
         names = {person.get("id"): person.get("displayName") for person in (() if people is None else people)}
         for item in threads:
             if area := parse_area(item.get("ref")):
-                text = item.findtext("{*}text", "")
+                text = unescape(item.findtext("{*}text", ""))
                 found.setdefault(area[:2], []).append(Comment(names.get(item.get("personId")), [Piece(text, True)]))
     root = package.related_xml(sheet.part, "comments")
     if root is None:
         return found
-    authors = dict(enumerate(author.text for author in root.iterfind(f"{S}authors/{S}author")))
+    authors = dict(enumerate(unescape(author.text or "") for author in root.iterfind(f"{S}authors/{S}author")))
     for item in root.iterfind(f"{S}commentList/{S}comment"):
         area, body = parse_area(item.get("ref")), item.find(f"{S}text")
         # A thread is saved again as a note, for older versions of Excel. A cell shows only one of the two.
@@ -69,27 +71,47 @@ def drawings(package: Package, sheet: Sheet, styles: Styles) -> tuple[list[Float
     reader = ShapeText(styles.theme)
     for anchor in package.xml(part).iter(f"{_XDR}twoCellAnchor", f"{_XDR}oneCellAnchor", f"{_XDR}absoluteAnchor"):
         start, end = _corner(anchor.find(f"{_XDR}from")), _corner(anchor.find(f"{_XDR}to"))
-        where = f" at {Area(*start, *start)}" if start else ""
+        where = f" at {address(*start)}" if start else ""
         roomy = _has_room(sheet, anchor, start, end)
         for shape in anchor.iter(f"{_XDR}sp", f"{_XDR}graphicFrame"):
             holders = [shape, *shape.iterancestors()]
-            if any(holder.tag == f"{MC}Fallback" for holder in holders):
+            # A form control is kept here only as a hidden copy.
+            if any(holder.tag == f"{MC}Fallback" for holder in holders) or shape.find("*/*//{*}compatExt") is not None:
                 continue
             shown = roomy and not any(flag(holder.find(f"*/{_XDR}cNvPr"), "hidden") for holder in holders[:-1])
             if shape.tag == f"{_XDR}graphicFrame":
                 label, pieces = reader.graphic(package, part, shape, live=True)
-                pieces = [each._replace(visible=each.visible and shown) for each in pieces]
-                found.append(Floating(label + where, pieces, drawn=shown and not sheet.hidden))
+                found.append(Floating(label + where, only_if(shown, pieces), drawn=shown and not sheet.hidden))
                 continue
             fill = reader.fill(shape, (WHITE,))
             pieces = reader.pieces(shape, fill or _paper_behind(sheet, styles, start))
-            found.append(
-                Floating(f"Text box{where}", [each._replace(visible=each.visible and shown) for each in pieces])
-            )
+            found.append(Floating(f"Text box{where}", only_if(shown, pieces)))
             if shown and start and end and shape.getparent() is anchor and _is_opaque(shape):
                 inner = _inner_area(anchor, start, end)
                 masks += [inner] if inner.height > 0 and inner.width > 0 else []
     return found, masks
+
+
+def check_boxes(package: Package, sheet: Sheet) -> Iterator[Floating]:
+    """Read the form controls that are ticked or not, which every version of Excel keeps as VML."""
+    link = sheet.root.find(f"{S}legacyDrawing")
+    part = None if link is None else package.target(sheet.part, link.get(f"{R}id"))
+    if part is None or not re.search(rb"Checkbox|Radio", source := package.xml_bytes(part)):
+        return
+    # The captions are HTML, with tags such as <br> left open.
+    root = etree.fromstring(source, etree.HTMLParser(encoding="utf-8"))
+    for control in root.xpath("//*[@objecttype='Checkbox' or @objecttype='Radio']"):
+        shape, settings = control.getparent(), {item.tag.rpartition(":")[2]: item.text for item in control.iter("*")}
+        left, _, top, *_ = (integer(number) + 1 for number in f"{settings.get('anchor')},0,0".split(","))
+        pieces = [Piece("☒ " if integer(settings.get("checked")) == 1 else "☐ ", True)]
+        for words in shape.iter("font"):
+            font = Font(parse_colour(words.get("color")), decimal(words.get("size"), 160) / 20)
+            caption = " ".join(" ".join(words.itertext()).split())
+            pieces.append(piece(f"{caption} ", font, is_legible(font, (WHITE,))))
+        shown = (
+            not re.search(r"visibility:\s*hidden", shape.get("style", "")) and sheet.height(top) * sheet.width(left) > 0
+        )
+        yield Floating(f"Check box at {address(top, left)}", only_if(shown, pieces))
 
 
 def print_margins(sheet: Sheet) -> Iterator[Floating]:
@@ -98,7 +120,7 @@ def print_margins(sheet: Sheet) -> Iterator[Floating]:
     for pages in (pages for pages, used in in_use.items() if used):
         for edge in ("Header", "Footer"):
             if root is not None and (text := root.findtext(f"{S}{pages}{edge}")):
-                yield Floating(f"Printed {edge.lower()}", list(_margin_pieces(text, sheet)))
+                yield Floating(f"Printed {edge.lower()}", list(_margin_pieces(unescape(text), sheet)))
 
 
 def _margin_pieces(text: str, sheet: Sheet) -> Iterator[Piece]:

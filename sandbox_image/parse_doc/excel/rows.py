@@ -8,7 +8,7 @@ from lxml import etree
 
 from parse_doc.excel.model import Run, S
 from parse_doc.excel.styles import Styles
-from parse_doc.package import Element, xml_fault
+from parse_doc.package import Element, unescape, xml_fault
 
 Text = tuple[str, tuple[Run, ...]]
 """A string, and its runs if parts of it have fonts of their own."""
@@ -20,7 +20,6 @@ Each is as written, and empty if absent. Attributes are XML text, for `attribute
 """
 
 _C, _F, _V, _T, _IS = (S + name for name in ("c", "f", "v", "t", "is"))
-_ESCAPED = re.compile("_x([0-9A-Fa-f]{4})_")
 _ATTRIBUTE = re.compile(r' ([\w:]+)="([^"]*)"')
 
 # The plain form that Excel, LibreOffice and the Python libraries write. It is read twice as fast by pattern as by
@@ -141,14 +140,6 @@ def rich_text(element: Element, styles: Styles) -> Text:
             font = child.find(f"{S}rPr")
             runs.append(Run(unescape(child.findtext(_T, "")), None if font is None else styles.font(font)))
     return "".join(run.text for run in runs), tuple(runs) if any(run.font for run in runs) else ()
-
-
-def unescape(text: str) -> str:
-    """Excel writes the characters that XML cannot hold as `_x000D_`."""
-    if "_x" not in text:
-        return text
-    text = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text)
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _written(element: Element, *names: str) -> str:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from parse_doc.colour import BLACK, WHITE, Colour, Theme, mix, parse_colour, tint
 from parse_doc.excel.addresses import Position
 from parse_doc.excel.model import Font, S, Table
-from parse_doc.package import Element, integer
+from parse_doc.package import Element, flag, integer
+from parse_doc.word.symbols import SYMBOL_FONTS
 
 _THEME_SLOTS = ("lt1", "dk1", "lt2", "dk2", *(f"accent{number}" for number in range(1, 7)), "hlink", "folHlink")
 _OFFICE_THEME = "FFFFFF 000000 E7E6E6 44546A 4472C4 ED7D31 A5A5A5 FFC000 5B9BD5 70AD47 0563C1 954F72"
@@ -105,11 +106,13 @@ class Styles:
 
     def font(self, element: Element) -> Font:
         size, strike, shift = (element.find(S + name) for name in ("sz", "strike", "vertAlign"))
+        face = next((item.get("val", "").lower() for item in element.iterchildren(f"{S}name", f"{S}rFont")), "")
         return Font(
             self.colour(element.find(f"{S}color")),
             None if size is None else decimal(size.get("val"), 11.0),
             None if strike is None else flag(strike, "val", default=True),
             None if shift is None else shift.get("val") == "superscript",
+            face if face in SYMBOL_FONTS else None,
         )
 
     def overlay(self, element: Element) -> Style:
@@ -166,11 +169,6 @@ class Styles:
             return tuple(filter(None, [back or front]))
         cover = _PATTERN_COVER.get(kind, 0.5 if kind.startswith("dark") else 0.25)
         return (mix(front or BLACK, back or WHITE, cover),)
-
-
-def flag(element: Element | None, name: str, default: bool = False) -> bool:
-    value = None if element is None else element.get(name)
-    return default if value is None else value.strip() in ("1", "true")
 
 
 def decimal(value: str | None, default: float) -> float:

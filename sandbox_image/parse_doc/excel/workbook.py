@@ -10,10 +10,10 @@ from lxml import etree
 from parse_doc import limits
 from parse_doc.excel.addresses import LAST_COLUMN, LAST_ROW, Area, Position, address, in_reading_order, parse_area
 from parse_doc.excel.model import Book, Cell, CellError, Formula, Line, Run, S, Sheet, Table, Value
-from parse_doc.excel.rows import RawCell, Rows, Stream, Text, attributes, rich_text, unescape
-from parse_doc.excel.styles import Styles, decimal, flag
+from parse_doc.excel.rows import RawCell, Rows, Stream, Text, attributes, rich_text
+from parse_doc.excel.styles import Styles, decimal
 from parse_doc.model import ParseError
-from parse_doc.package import Element, Package, R, integer
+from parse_doc.package import Element, Package, R, flag, integer, unescape
 
 _NEVER_SAVED = datetime(2025, 1, 1, tzinfo=UTC)
 _TRUE = ("1", "true")

@@ -4,16 +4,17 @@ import re
 from collections.abc import Mapping
 
 from parse_doc import limits, markup
-from parse_doc.excel import notes, shading
+from parse_doc.excel import notes
 from parse_doc.excel.addresses import Position, column_letters, in_reading_order
 from parse_doc.excel.display import Display, Outcomes
+from parse_doc.excel.listing import colour_name, fill_colours, formula_groups
 from parse_doc.excel.model import Book, Cell, CellError, Sheet
 from parse_doc.excel.number_formats import show
 from parse_doc.excel.styles import Style, Styles
 from parse_doc.excel.widths import is_too_narrow
 from parse_doc.model import Options, Parsed
 from parse_doc.package import Package
-from parse_doc.shapes import Piece, Tally
+from parse_doc.shapes import Tally, only_if
 
 MAX_SHEET_NAME = 31  # Excel's own limit
 MAX_LISTED_FORMULAS = 500
@@ -43,9 +44,8 @@ class Writer:
         title = markup.escape(" ".join(sheet.name[:MAX_SHEET_NAME].split()))
         unseen: set[Position] = set()
         lines = [f"## Sheet: {markup.hidden(title) if sheet.hidden else title}", *self._rows(sheet, display, unseen)]
-        for label, pieces, drawn in (*floating, *notes.print_margins(sheet)):
-            pieces = [piece._replace(visible=piece.visible and not sheet.hidden) for piece in pieces]
-            if (text := self._tally.write(pieces)) or drawn:
+        for label, pieces, drawn in (*floating, *notes.check_boxes(self._package, sheet), *notes.print_margins(sheet)):
+            if (text := self._tally.write(only_if(not sheet.hidden, pieces))) or drawn:
                 lines.append(f"[{label}] {_indent(text)}".rstrip())
         if self._options.hidden or not sheet.hidden:
             self._written.append((sheet, lines, unseen))
@@ -59,7 +59,6 @@ class Writer:
 
     def _list_formulas(self) -> None:
         """Last of all, as a formula may repeat a word that a later sheet shows."""
-        from parse_doc.excel.listing import formula_groups
         from parse_doc.excel.masking import Mask
         from parse_doc.excel.references import as_shown
 
@@ -130,7 +129,7 @@ class Writer:
         self._end_row(entries, lines)
         self._tally.blank &= not any_plain
         if shaded:
-            lines.append(f"[Fill colours] {shading.describe(shaded)}")
+            lines.append(f"[Fill colours] {fill_colours(shaded)}")
         return lines
 
     def _end_row(self, entries: list[str], lines: list[str]) -> None:
@@ -160,7 +159,7 @@ class Writer:
             text = _indent(_FALSE_DIVIDER.sub(r"\\|", text))
         for author, pieces in comments:
             room = display.has_room(position, overflows=True)
-            if body := self._tally.write([Piece(piece.text, piece.visible and room) for piece in pieces]):
+            if body := self._tally.write(only_if(room, pieces)):
                 text = f"{text} {markup.comment(' '.join(body.split()), author)}".lstrip()
         return text, shown
 
@@ -185,7 +184,7 @@ def _safe(formula: str) -> str:
 
 
 def _shade(style: Style) -> str | None:
-    return shading.colour_name(style.fill[0]) if len(style.fill) == 1 else None
+    return colour_name(style.fill[0]) if len(style.fill) == 1 else None
 
 
 def _indent(text: str) -> str:

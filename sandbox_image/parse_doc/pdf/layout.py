@@ -1,5 +1,6 @@
 """Set a page's words as lines of text, so that columns stay in line."""
 
+import re
 from collections import Counter
 from itertools import pairwise
 
@@ -8,12 +9,41 @@ from parse_doc.pdf.spacing import lines_of, touches, whole_words
 from parse_doc.pdf.words import Word
 
 _MAX_COLUMNS = 400
+_LINE_NUMBER = re.compile(r" *(\d{1,4})(?: ?\||(?= |$))(.*)")
+"""OCR takes the rule beside a pleading's numbers for a bar."""
+_NO_ROW = re.compile(r" *(?:$|[a-z]|[QA][.:]? )")
+"""How a numbered line may start, and a numbered row of a table or a list does not."""
+_MIN_NUMBERED_LINES = 8
 
 
 def lay_out(words: list[Word]) -> str:
     directions = Counter(word.quarter_turns for word in words)
     blocks = ([word for word in words if word.quarter_turns == turns] for turns, _ in directions.most_common())
     return "\n\n".join(_block(whole_words(fragments)) for fragments in blocks)
+
+
+def mark_line_numbers(text: str) -> str:
+    """Write the numbers down the margin of a pleading or a transcript as `[line 7]`, so that none reads as a word."""
+    lines = text.split("\n")
+    found = {index: match for index, line in enumerate(lines) if (match := _LINE_NUMBER.match(line))}
+    if len(found) < _MIN_NUMBERED_LINES:
+        return text
+    [(column, _)] = Counter(match.end(1) for match in found.values()).most_common(1)
+    runs: dict[int, list[int]] = {}
+    for index, match in found.items():
+        if abs(match.end(1) - column) <= 2:
+            number = int(match[1])
+            # OCR misses the odd number.
+            before = max((runs.get(number - step, []) for step in (1, 2, 3)), key=len)
+            runs[number] = max(runs.get(number, []), [*before, index], key=len)
+    run = max(runs.values(), key=len)
+    if len(run) < _MIN_NUMBERED_LINES or sum(bool(_NO_ROW.match(found[index][2])) for index in run) < len(run) / 8:
+        return text
+    for index in run:
+        digits, rest = found[index].groups()
+        lines[index] = f"[line {digits}]{rest}" if rest.strip() else ""
+    first, last = run[0], run[-1] + 1
+    return "\n".join([*lines[:first], *filter(None, lines[first:last]), *lines[last:]]).strip("\n")
 
 
 def _block(words: list[Word]) -> str:

@@ -10,6 +10,7 @@ from parse_doc.formats import parse_bytes
 from parse_doc.html_text import html_text
 from parse_doc.model import Options
 from parse_doc.package import Package
+from parse_doc.text import decode_labelled
 from parse_doc.word.blocks import Block, Context, Embedded, Paragraph, Span
 
 
@@ -22,7 +23,7 @@ def read_chunk(package: Package, part: str | None, options: Options, context: Co
         return [Embedded(Span(inner.text, context, ours=True), inner.hidden_chars, inner.blank)]
     if data.startswith(b"{\\rtf"):
         return [Paragraph([Span("[embedded Rich Text, not read]", context, ours=True)])]
-    source = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+    source = decode_labelled(data, None)
     if part.lower().endswith(".txt"):
         return [Paragraph([Span(line, context)]) for line in source.splitlines()]
     if re.match(r"\s*(MIME-Version|Content-Type|From):", source, re.I):

@@ -1,19 +1,21 @@
 """Gather a Word file's parts, and read its stories in the order of the page."""
 
 from collections.abc import Collection
+from functools import partial
 
 from parse_doc.colour import WHITE, Theme
-from parse_doc.model import Options, ParseError
+from parse_doc.model import Options, Parsed, ParseError
 from parse_doc.package import Element, Package, R
 from parse_doc.word.bindings import Bindings
 from parse_doc.word.blocks import Block, Box, Context
 from parse_doc.word.fields import References
 from parse_doc.word.layout import Layout
+from parse_doc.word.markdown import Markdown
 from parse_doc.word.names import W, child, points, switched_on
 from parse_doc.word.notes import Comments, Notes
 from parse_doc.word.numbering import Numbering
 from parse_doc.word.properties import themed_colour
-from parse_doc.word.shapes import Backdrops
+from parse_doc.word.shapes import Backdrops, Pictures
 from parse_doc.word.story import Story
 from parse_doc.word.styles import Styles
 
@@ -21,6 +23,13 @@ _MAX_AUTHORS = 20
 _LETTER = (612.0, 792.0)
 _ROLES = {"bg1": "background1", "t1": "text1", "bg2": "background2", "t2": "text2"}
 _PAGES = {"first": "First-page {}", "default": "{}", "even": "Even-page {}"}
+
+
+def read(data: bytes, name: str, options: Options) -> Parsed:
+    document = Document(Package(data), options)
+    writer = Markdown(options.hidden)
+    text = writer.blocks(document.blocks())
+    return Parsed(text, "docx", writer.hidden_chars + document.bindings.replaced_chars, writer.blank)
 
 
 class Document:
@@ -51,7 +60,8 @@ class Document:
         self.context = Context(background=colour or WHITE)
         styles = package.related_xml(self.part, "styles")
         self.styles = Styles(styles, self.theme, self.page, original=options.changes == "reject")
-        self.layout = Layout(body, self._sections, self.settings, self.styles)
+        pictures = Pictures(package)
+        self.layout = Layout(body, self._sections, self.settings, self.styles, partial(pictures.paint, self.part))
         self.numbering = Numbering(package.related_xml(self.part, "numbering"), self.styles)
         self.keeps_original_numbers = options.changes == "show" and any(
             _parent_tag(change) in (f"{W}rPr", f"{W}trPr", f"{W}tcPr", f"{W}body")
@@ -59,7 +69,7 @@ class Document:
             for change in body.iter(f"{W}del", f"{W}moveFrom", f"{W}cellDel")
         )
         self.references = References()
-        self.backdrops = Backdrops(self.theme, self.page)
+        self.backdrops = Backdrops(self.theme, self.page, pictures)
         self.comments = Comments(self)
         self.footnotes = Notes(self, "footnote")
         self.endnotes = Notes(self, "endnote")

@@ -1,23 +1,28 @@
 """What is certain about where the body's text falls, without laying out its pages.
 
-Every size is an upper bound, so text is taken to be out of sight only if it is so in any usual font.
+How far down the text has come is an upper bound, so that nothing in sight is taken to be past the first page or under a
+shape. Only the text that a shape or a tab is aimed at is measured as a usual font sets it.
 """
 
 import math
 import re
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 from parse_doc.package import Element
 from parse_doc.word.blocks import Paragraph, Span
 from parse_doc.word.names import VAL, W, child, points, value
 from parse_doc.word.properties import Properties
-from parse_doc.word.shapes import WP, covering_box
+from parse_doc.word.shapes import WP, Stretch, covering_box
 from parse_doc.word.styles import Format, Styles
 
-_WIDEST_LINE = 1584
-"""Word wraps a line that runs off the page at 22 inches, and LibreOffice at the width of the text."""
-_LEADING = 1.5
+if TYPE_CHECKING:
+    from parse_doc.pictures import Paint
+
+_LEADING, _USUAL_LEADING = 1.5, 1.2
 _USUAL_SIZE = 12.0
+_USUAL_SHARE = 0.7
+"""Of its greatest width, what text takes in a usual font."""
 _OF_UNKNOWN_HEIGHT = (
     *(W + name for name in ("tbl", "pict", "object", "ruby", "footnoteReference", "endnoteReference", "sectPr")),
     *(WP + name for name in ("inline", "wrapSquare", "wrapTight", "wrapThrough", "wrapTopAndBottom")),
@@ -56,8 +61,15 @@ class Page(NamedTuple):
 
 
 class Layout:
-    def __init__(self, body: Element, sections: list[Element], settings: Element | None, styles: Styles) -> None:
-        self._body, self._sections, self._styles = body, sections, styles
+    def __init__(
+        self,
+        body: Element,
+        sections: list[Element],
+        settings: Element | None,
+        styles: Styles,
+        paint: Callable[[Element], "Paint | None"],
+    ) -> None:
+        self._body, self._sections, self._styles, self._paint = body, sections, styles, paint
         self._pages = [Page.of(section) for section in sections] or [Page.of(None)]
         self.reach = max(page.width - page.left for page in self._pages)
         """How far from the left margin text can start, and still be on some page."""
@@ -69,31 +81,46 @@ class Layout:
         self._last: Element | None = None
         self._used = math.inf if self._columns else 0.0
         """The most height that the paragraphs so far can take. It is counted only while they fit the first page."""
+        self._covered = 0.0
+        """The least height of an opaque shape that is left below the last paragraph."""
 
     def place(
         self, element: Element, paragraph: Paragraph, style: Format, drawings: list[Element], section: int
     ) -> None:
         """Take the next paragraph and its visible drawings, and hide what its tab stops or a shape put out of sight."""
         settings, counting = style.properties, self._used <= self._first_page
-        if not (counting or drawings or "tabs" in settings) or element.getparent() is not self._body:
+        if not (counting or drawings or self._covered > 0 or "tabs" in settings):
             return
-        page = self._pages[min(section, len(self._pages) - 1)]
-        lines = height = math.inf
-        if (counting or drawings) and not _has_unknown_height(element):
+        page, parent = self._pages[min(section, len(self._pages) - 1)], element.getparent()
+        placed_freely = self._columns or "frame_x" in settings
+        in_cell = parent is not None and parent.tag == f"{W}tc"
+        if self._tabs_leave_page and "tabs" in settings and (in_cell or parent is self._body) and not placed_freely:
+            cell = child(child(parent, f"{W}tcPr"), f"{W}tcW")
+            fixed = cell is not None and cell.get(f"{W}type") == "dxa"
+            _hide_past_tab(
+                paragraph, settings, page, points(cell.get(f"{W}w")) if cell is not None and fixed else math.inf
+            )
+        if parent is not self._body:
+            return
+        height = usual = math.inf
+        if not _has_unknown_height(element):
             mark = self._styles.look(style, child(child(element, f"{W}pPr"), f"{W}rPr"))
-            lines, height = _extent(paragraph, settings, page, mark.size)
-        if counting:
-            follows = _neighbour(element, preceding=True) is self._last and not settings.get("new_page")
-            self._used, self._last = self._used + height if follows else math.inf, element
-        if self._columns or "frame_x" in settings:
-            return
-        if self._tabs_leave_page and "tabs" in settings and not paragraph.marker:
-            _hide_past_tab(paragraph.spans, settings, page)
-        # What runs on to the next page leaves the shape behind.
-        unbroken = lines == 1 or self._used <= self._first_page or settings.get("unbroken")
-        if unbroken and any(_covers(drawing, settings, height, page) for drawing in drawings):
+            size = max((mark.size, *(span.size for span in paragraph.spans)))
+            # A word that does not fit leaves the end of its line empty.
+            height = _height(paragraph, settings, page, 1.2 * max(size, _USUAL_SIZE), _LEADING * max(size, _USUAL_SIZE))
+            if drawings or self._covered > 0:
+                usual = _height(paragraph, settings, page, _USUAL_SHARE * size, _USUAL_LEADING * size)
+            height += sum(abs(points(settings.get(side))) for side in ("before", "after"))
+        if _neighbour(element, preceding=True) is not self._last or settings.get("new_page"):
+            self._used, self._covered = math.inf, 0
+        for anchor in () if placed_freely else (child(drawing, f"{WP}anchor") for drawing in drawings):
+            box = None if anchor is None else covering_box(anchor, self._paint)
+            if box and _spans_text(box[0], settings, page):
+                self._covered = max(self._covered, _depth_covered(box[1], self._used, usual, page))
+        if self._covered >= usual:
             for span in [paragraph.marker, *paragraph.spans] if paragraph.marker else paragraph.spans:
-                span.hidden |= not span.comment
+                span.hidden |= not (span.comment or (span.ours and span.text == "[image]"))
+        self._used, self._covered, self._last = self._used + height, self._covered - height, element
 
     def is_one_page(self, margins: list[Element]) -> bool:
         """Whether the body, once read, is sure to be just a page 1 with this header and footer."""
@@ -136,30 +163,29 @@ def _line_width(settings: Properties, page: Page) -> float:
     return page.text_width - sum(max(float(indent), 0.0) for indent in indents)
 
 
-def _extent(paragraph: Paragraph, settings: Properties, page: Page, mark_size: float) -> tuple[float, float]:
-    """The most lines, and the most height, that a paragraph can take."""
+def _height(paragraph: Paragraph, settings: Properties, page: Page, letter: float, pitch: float) -> float:
+    """Measure a paragraph's lines, given the width of a wide letter and the pitch of single spacing."""
     width = _line_width(settings, page) - (108 if paragraph.marker else 0)
     if width < 72 or "frame_x" in settings:
-        return math.inf, math.inf
-    size = max(_USUAL_SIZE, mark_size, *(span.size for span in paragraph.spans))
+        return math.inf
     text = "".join(span.text for span in paragraph.spans)
-    # A word that does not fit leaves the end of its line empty.
-    lines = sum(1 + int(1.2 * _width(line, size) / width) for line in re.split("[\t\n]", text))
-    pitch, spacing = _LEADING * size, abs(points(settings.get("line")))
-    pitch = pitch * max(1, spacing / 12) if settings.get("lineRule") == "auto" else max(pitch, spacing)
-    return lines, lines * pitch + sum(abs(points(settings.get(side))) for side in ("before", "after"))
+    lines = sum(1 + int(_width(line, letter) / width) for line in re.split("[\t\n]", text))
+    spacing = abs(points(settings.get("line")))
+    return lines * (pitch * max(1, spacing / 12) if settings.get("lineRule") == "auto" else max(pitch, spacing))
 
 
-def _hide_past_tab(spans: list[Span], settings: Properties, page: Page) -> None:
+def _hide_past_tab(paragraph: Paragraph, settings: Properties, page: Page, cell_width: float) -> None:
     """Hide the rest of the line after a tab, where the paragraph has no stop but those beyond the page's edge."""
+    # A hanging indent is a stop too, unless the paragraph's number has used it.
+    hangs = settings.get("first_line", 0) < 0 and not paragraph.marker
     stops = [(kind, place) for kind, place in settings["tabs"] if kind != "clear"]
-    if not stops or settings.get("first_line", 0) < 0 or settings.get("jc", "left") not in ("left", "start", "both"):
+    if not stops or hangs or settings.get("jc", "left") not in ("left", "start", "both"):
         return
     if any(kind not in ("left", "start") or place < page.width - page.left for kind, place in stops):
         return
-    line = min(_line_width(settings, page), _WIDEST_LINE - page.left - max(place for _, place in stops))
+    line = min(_line_width(settings, page), cell_width)
     room, arranged = 0.0, []
-    for span in spans:
+    for span in paragraph.spans:
         arranged.append(span)
         if span.hidden or span.ours:
             continue
@@ -168,7 +194,7 @@ def _hide_past_tab(spans: list[Span], settings: Properties, page: Page) -> None:
         elif room > 0:
             fitting = 0
             for word in _WORD.finditer(span.text):
-                if (room := room - _width(word[0], max(span.size, _USUAL_SIZE))) <= 0:
+                if (room := room - _width(word[0], _USUAL_SHARE * span.size)) <= 0:
                     room = -1.0
                     break
                 fitting = word.end()
@@ -176,22 +202,24 @@ def _hide_past_tab(spans: list[Span], settings: Properties, page: Page) -> None:
                 arranged.append(Span(span.text[fitting:], span.context, span.emphasis, size=span.size))
                 arranged[-1].anchored = span.anchored
             span.text, span.hidden = span.text[:fitting], True
-    spans[:] = arranged
+    paragraph.spans[:] = arranged
 
 
-def _covers(drawing: Element, settings: Properties, height: float, page: Page) -> bool:
-    """Whether an opaque shape lies over the whole of the paragraph that it is anchored to."""
-    anchor = child(drawing, f"{WP}anchor")
-    box = None if anchor is None or math.isinf(height) else covering_box(anchor)
-    if box is None:
-        return False
-    across, down = box
+def _spans_text(across: Stretch, settings: Properties, page: Page) -> bool:
+    """Tell whether a shape reaches from one margin to the other."""
     left = across.start + (0 if across.origin == "page" else page.left)
     first = page.left + min(0, settings.get("left", 0), settings.get("left", 0) + settings.get("first_line", 0))
     last = page.width - page.right - min(0, settings.get("right", 0))
-    if across.origin not in ("page", "margin", "column") or left > first or left + across.length < last:
-        return False
+    return across.origin in ("page", "margin", "column") and left <= first and left + across.length >= last
+
+
+def _depth_covered(down: Stretch, used: float, height: float, page: Page) -> float:
+    """Measure how far a shape surely reaches below the top of its paragraph, which is at most `used` down the text."""
     if down.origin == "paragraph":
-        return down.start <= 0 and down.start + down.length >= height
+        return down.start + down.length if down.start <= 0 else 0
     top = down.start + (0 if down.origin == "page" else page.top)
-    return down.origin in ("page", "margin") and top <= page.top and top + down.length >= page.height - page.bottom
+    if down.origin not in ("page", "margin") or top > page.top:
+        return 0
+    reach = min(top + down.length - page.top, page.text_height)
+    # One that fills the page covers its paragraph wherever that falls.
+    return max(reach - used, min(height, reach) if reach == page.text_height else 0)

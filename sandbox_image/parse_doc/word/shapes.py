@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from parse_doc import limits
 from parse_doc.colour import MIN_POINTS, WHITE, Colour, Theme, invisible, mix, parse_colour
-from parse_doc.package import MC, A, Element, R
+from parse_doc.package import MC, A, Element, Package, R
 from parse_doc.word.blocks import Block, Box, Context, Paragraph, Span, clip
 from parse_doc.word.names import W, child, chosen_alternative, is_on, points
 
 if TYPE_CHECKING:
+    from parse_doc.pictures import Paint
     from parse_doc.word.story import Story
 
 WP = "{http://schemas.openxmlformats.org/drawingml/2006/wordprocessingDrawing}"
@@ -21,7 +22,7 @@ V = "{urn:schemas-microsoft-com:vml}"
 _EMU = 12_700
 _VML_SHAPES = ("shape", "rect", "roundrect", "oval", "polyline", "image")
 _PICTURE_ROOM = 30_000
-"""We cannot see a picture's colours, so one may back a title's worth of pale text and no more."""
+"""We do not know where on a picture the text falls, so one may back a title's worth of pale text and no more."""
 
 
 def read_drawing(story: Story, drawing: Element, context: Context) -> list[Block]:
@@ -58,23 +59,44 @@ def read_drawing(story: Story, drawing: Element, context: Context) -> list[Block
     return boxes
 
 
+class Pictures:
+    """Samples each of a file's pictures once, and only if text may lie under it or on it."""
+
+    def __init__(self, package: Package) -> None:
+        self._package = package
+        self._known: dict[str, Paint | None] = {}
+
+    def paint(self, part: str, shape: Element) -> Paint | None:
+        """Give the colours of a picture in `part`. None if we cannot tell, as when an effect recolours it."""
+        from parse_doc.pictures import paint
+
+        link = next(shape.iter(f"{A}blip", f"{V}imagedata"), None)
+        if link is None or any(effect.tag != f"{A}extLst" for effect in link):
+            return None
+        target = self._package.target(part, link.get(f"{R}embed") or link.get(f"{R}id"))
+        if target and target not in self._known:
+            self._known[target] = paint(self._package.read(target))
+        return self._known.get(target or "")
+
+
 class Backdrops:
     """Pale text on a bare page may lie over a floating shape, as on a cover. Each shape backs only what fits on it."""
 
-    def __init__(self, theme: Theme, page: tuple[float, float]) -> None:
-        self._theme = theme
-        self._page = page
+    def __init__(self, theme: Theme, page: tuple[float, float], pictures: Pictures) -> None:
+        self._theme, self._page, self._pictures = theme, page, pictures
         self._shapes: dict[Element, list[tuple[Element, Colour | None]]] = {}
         self._room: dict[Element, float] = {}
 
-    def back(self, run: Element, colour: Colour, area: float) -> bool:
+    def back(self, part: str, run: Element, colour: Colour, area: float) -> bool:
         lineage = [run, *run.iterancestors()]
         block = lineage[-3] if lineage[-2].tag == f"{W}body" else lineage[-2]
         for near in (block, *islice(block.itersiblings(preceding=True), 12), *islice(block.itersiblings(), 2)):
             if near not in self._shapes:
                 self._shapes[near] = list(self._floating(near))
             for shape, fill in self._shapes[near]:
-                if self._room[shape] >= area and not (fill and invisible(colour, fill)):
+                if self._room[shape] < area or (fill and invisible(colour, fill)):
+                    continue
+                if (paint := self._pictures.paint(part, shape)) is None or paint.backs(colour):
                     self._room[shape] -= area
                     return True
         return False
@@ -106,17 +128,19 @@ class Stretch(NamedTuple):
     length: float
 
 
-def covering_box(anchor: Element) -> tuple[Stretch, Stretch] | None:
-    """Where a floating shape lies across and down the page, if it is an opaque rectangle in front of the text."""
-    shape = anchor.find(f"{A}graphic/{A}graphicData/{{*}}wsp")
+def covering_box(anchor: Element, paint: Callable[[Element], Paint | None]) -> tuple[Stretch, Stretch] | None:
+    """Find where a floating shape or picture lies, if it is an opaque rectangle in front of the text."""
+    shape = next(iter(anchor.iterfind(f"{A}graphic/{A}graphicData/*")), None)
     properties = child(shape, "{*}spPr")
     if shape is None or properties is None or any(is_on(anchor.get(name, "0")) for name in ("behindDoc", "simplePos")):
         return None
     fill, turn = child(properties, f"{A}solidFill"), child(properties, f"{A}xfrm")
-    opaque = fill is not None and len(fill) and not any("alpha" in str(item.tag) for item in fill.iter())
     square = properties.find(f"{A}prstGeom[@prst='rect']") is not None and (turn is None or turn.get("rot", "0") == "0")
     resized = _grows(shape) or any(points(share.text) for share in anchor.iter("{*}pctWidth", "{*}pctHeight"))
-    if not (opaque and square) or resized or _out_of_sight(shape, (math.inf, math.inf)):
+    if not square or resized or child(anchor, f"{WP}wrapNone") is None or _out_of_sight(shape, (math.inf, math.inf)):
+        return None
+    filled = fill is not None and len(fill) and not any("alpha" in str(item.tag) for item in fill.iter())
+    if not (filled or ((found := paint(shape)) and found.opaque)):
         return None
     stretches = []
     for axis, length in zip("HV", _size(shape), strict=True):

@@ -283,7 +283,7 @@ class Story:
             if look.illegible or 0 < look.fit_width < len(text):
                 span.hidden = True
             elif look.faint:
-                span.hidden = not (look.on_page and self.document.backdrops.back(run, look.faint, span.area))
+                span.hidden = not (look.on_page and self.document.backdrops.back(self.part, run, look.faint, span.area))
         self.add(span)
 
     def _special(self, element: Element, run: Element, style: Format, context: Context, look: Look) -> None:

@@ -18,7 +18,7 @@ _DINGBATS = {
     "wingdings 3": {},
     "webdings": dict(zip(b"acr", "✓☐✗", strict=True)),
     "zapfdingbats": dict(zip(b"3478", "✓✔✗✘", strict=True)),
-    "marlett": {},
+    "marlett": dict(zip(b"abr", "✓✓✗", strict=True)),
 }
 SYMBOL_FONTS = frozenset(("symbol", *_DINGBATS))
 

@@ -105,7 +105,7 @@ def test_a_users_loop_gets_the_image_after_the_tool_messages_and_only_with_the_s
         assert [part["image_url"]["url"] for part in shown["content"]] == list(rollout.images)
         assert colour_of(decoded(*rollout.images)) == RED and "as an image" in rollout.messages[0]["content"]
     with open_rollout(**memo) as rollout:
-        assert rollout.call("read", {"file_path": "plan.png"}).startswith("Error: cannot read")
+        assert rollout.call("read", {"file_path": "plan.png"}) == "[A picture in which OCR found no text]"
         assert rollout.call("read", {"file_path": "plan.png", "page": 1}).startswith("Error: read has no parameter")
         assert "ModuleNotFoundError" in rollout.call("bash", {"command": "python -c 'import PIL'"})
 

@@ -8,10 +8,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from harvey_lab.sandboxes.text_cache import source_texts
+from harvey_lab.errors import SandboxUnavailableError
+from harvey_lab.sandboxes.collection import CollectRequest
+from harvey_lab.sandboxes.text_cache import convert_sources, source_texts
 from harvey_lab.settings import SandboxSettings
+from support.firm_files import compound_file, message, open_document, picture_of, saved_as, scan
 from support.processes import PATIENCE, started
-from support.sandboxes import bash, docx_bytes, launcher_of, make_documents
+from support.sandboxes import bash, docx_bytes, launcher_of, make_documents, run_before_the_server
 
 SETTINGS = SandboxSettings(sandbox="local")
 READER = """
@@ -91,3 +94,44 @@ def test_processes_that_want_the_same_texts_parse_them_once(launcher, tmp_path):
         readers = [stack.enter_context(started(command, stdout=subprocess.PIPE)) for _ in range(3)]
         printed = sorted(reader.communicate(timeout=PATIENCE)[0] for reader in readers)
     assert printed == [b"0 three processes\n", b"0 three processes\n", b"1 three processes\n"]
+
+
+async def test_an_absent_program_refuses_only_those_who_need_it_and_only_until_it_is_there(
+    launcher, tmp_path, monkeypatch, capsys
+):
+    plain = make_documents(tmp_path, {"a.msg": compound_file(message({0x1000: "No program reads this."}))})
+    scanned = make_documents(tmp_path, {"a.txt": "beside a scan", "b/deed.pdf": scan(picture_of("Deed of gift"))})
+    with monkeypatch.context() as without:
+        run_before_the_server(without, "import os; os.environ['PATH'] = '/nowhere'")
+        await convert_sources(launcher, [plain], SETTINGS)
+        with pytest.raises(SandboxUnavailableError, match=r"b/deed\.pdf: .* apt-get install tesseract-ocr"):
+            await convert_sources(launcher, [plain, scanned], SETTINGS)
+        with pytest.raises(SandboxUnavailableError, match="tesseract"):
+            await launcher.open(scanned, SETTINGS)
+    capsys.readouterr()
+    await convert_sources(launcher, [plain, scanned, scanned], SETTINGS)
+    assert "1/1" in capsys.readouterr().err
+    # The scan is not read a second time.
+    run_before_the_server(monkeypatch, "import os; os.environ['PATH'] = '/nowhere'")
+    assert (await source_texts(launcher, scanned, SETTINGS))["b/deed.pdf"].endswith("Deed of gift")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["local", "docker"])
+async def test_the_agent_reads_and_searches_the_files_that_firms_have(kind, tmp_path):
+    # The texts differ, or the second kind would find the first one's in the cache.
+    words = f"Rent is payable under the {kind} lease"
+    slide = f"<draw:page><draw:frame><draw:text-box><text:p>{words}</text:p></draw:text-box></draw:frame></draw:page>"
+    row = f"<table:table-row><table:table-cell><text:p>{words}</text:p></table:table-cell></table:table-row>"
+    files = {
+        "a.png": saved_as(picture_of(words), "PNG"),
+        "b.rtf": rf"{{\rtf1 {words}}}",
+        "c.odp": open_document("presentation", slide),
+        "d.ods": open_document("spreadsheet", f"<table:table>{row}</table:table>"),
+    }
+    async with await launcher_of(kind).open(make_documents(tmp_path, files), SandboxSettings(sandbox=kind)) as box:
+        assert (await box.call("grep", {"pattern": words})).split() == [f"documents/{name}" for name in files]
+        assert "read by OCR" in await box.call("read", {"file_path": "a.png"})
+        await bash(box, "cp documents/b.rtf output/")
+        (copy,) = (await box.collect(CollectRequest(names=("b.rtf",)))).deliverables
+    assert copy.status == "unreadable"

@@ -7,9 +7,9 @@ import zipfile
 import pytest
 
 from parse_doc import Options, ParseError, limits, parse, parse_bytes
+from support.firm_files import compound_file
 from support.word_files import NAMESPACES, cell, docx, members, p, r, row, table, tracked, zipped
 
-OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(504)
 MAIL = b"From: a@example.com\nMIME-Version: 1.0\nContent-Transfer-Encoding: base64\n\nU2VjcmV0"
 
 
@@ -64,11 +64,10 @@ def test_unusual_xml_opens(xml):
 
 
 REFUSED = {
-    "encrypted": OLE + "EncryptedPackage\0".encode("utf-16-le"),
-    "legacy Word": OLE + "WordDocument\0".encode("utf-16-le"),
-    "legacy Excel": OLE + "Workbook\0".encode("utf-16-le"),
-    "an image": b"\x89PNG\r\n\x1a\n",
-    "OpenDocument": zipped({"mimetype": "application/vnd.oasis.opendocument.text"}),
+    "encrypted": compound_file({"EncryptedPackage": b"x"}),
+    "legacy Office file of another kind": compound_file({"VisioDocument": b"x"}),
+    r"\.msg\) that is cut short": compound_file({"WordDocument": b"x"})[:600],
+    "picture is cut short": b"\x89PNG\r\n\x1a\n",
     "zip archive, not": zipped({"a.txt": "a"}),
     "cut short": docx(p("a"))[:-30],
     "not well-formed": with_main(main_xml("<w:p>")),

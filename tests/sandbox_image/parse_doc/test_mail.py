@@ -1,6 +1,7 @@
 from email.message import EmailMessage
 
 import pytest
+from asn1crypto import cms
 
 from parse_doc import Options, ParseError, parse_bytes
 from support.workbooks import saved, sheet_with
@@ -86,3 +87,33 @@ def test_text_that_overrides_a_hiding_style_in_words_that_we_do_not_measure_is_k
     )
     parsed = parse_bytes(f"From: a@example.com\nContent-Type: text/html\n\n{body}".encode(), "note.eml")
     assert parsed.text.endswith("Sign today.\nPay tomorrow.")
+
+
+INVITE = (
+    "BEGIN:VCALENDAR\r\nBEGIN:VTIMEZONE\r\nDTSTART:16010101T020000\r\nEND:VTIMEZONE\r\nBEGIN:VEVENT\r\n"
+    'ORGANIZER;CN="Alder: Zoë":mailto:zoe@example.com\r\nDESCRIPTION:Agenda:\\nthe cap\r\n'
+    'DTSTART;TZID="(UTC-05:00) Eastern":20270302T093000\r\nLOCATION;LANGUAGE=en-US:Suite 900\\, 1 Ma\r\n in St\r\n'
+    "BEGIN:VALARM\r\nDESCRIPTION:REMINDER\r\nEND:VALARM\r\nEND:VEVENT\r\nEND:VCALENDAR\r\n"
+)
+MEETING = "Starts: 2027-03-02 09:30 ((UTC-05:00) Eastern)\nWhere: Suite 900, 1 Main St\n"
+MEETING += "Organizer: zoe@example.com (Alder: Zoë)"
+
+
+def test_a_meeting_request_gives_its_time_and_place_and_its_details_once():
+    message = email("Agenda: the cap")
+    message.add_alternative(INVITE, subtype="calendar", cte="base64")
+    assert read(message).text.split("\n\n")[1:] == [MEETING, "Agenda: the cap"]
+    assert read(email(INVITE, subtype="calendar")).text.endswith(f"{MEETING}\nDetails: Agenda:\nthe cap")
+
+
+def test_signed_mail_gives_its_body_and_attachments_in_either_form():
+    inner = email("We accept.")
+    inner.add_attachment("Term sheet", filename="terms.txt")
+    content = {"content_type": "data", "content": bytes(inner)}
+    fields = {"version": "v1", "digest_algorithms": [], "encap_content_info": content, "signer_infos": []}
+    signed = cms.ContentInfo({"content_type": "signed_data", "content": fields}).dump()
+    opaque, clear = email(signed, maintype="application", subtype="pkcs7-mime"), email("We accept.")
+    clear.add_attachment("Term sheet", filename="terms.txt")
+    clear.add_attachment(signed, "application", "pkcs7-signature", filename="smime.p7s")
+    for message in (opaque, clear):
+        assert read(message).text.endswith("line\n\nWe accept.\n\n## Attachment: terms.txt\n\nTerm sheet")

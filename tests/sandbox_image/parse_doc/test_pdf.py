@@ -1,9 +1,13 @@
+import io
+
+import pypdfium2
 import pytest
 
 from parse_doc import Options, ParseError, parse_bytes
 from support.pdfs import pdf_with, text_at
+from support.word_files import docx, p
 
-SCAN = "q 612 0 0 792 0 0 cm BI /W 2 /H 2 /BPC 8 /CS /G /F /AHx ID 00FFFF00> EI Q"
+SCAN = "q 612 0 0 792 0 0 cm BI /W 2 /H 2 /BPC 8 /CS /G /F /AHx ID 00FFFF00> EI Q "
 
 
 def read(data, **options):
@@ -60,7 +64,8 @@ def test_notes_and_filled_fields_are_read():
 
 
 def test_one_scanned_page_among_others_is_named():
-    assert "## Page 2\n\n[A scanned page" in read(pdf_with(text_at(72, 700, "Cover"), SCAN)).text
+    data = pdf_with(text_at(72, 700, "Cover"), SCAN + text_at(400, 770, "Filed 05/06/27"))
+    assert "## Page 2\n\nFiled 05/06/27\n\n[A scanned page" in read(data, deliverable=True).text
 
 
 @pytest.mark.parametrize(
@@ -77,4 +82,40 @@ def test_one_scanned_page_among_others_is_named():
 )
 def test_a_pdf_with_no_text_to_give_says_why(data, cause):
     with pytest.raises(ParseError, match=cause):
-        read(data)
+        read(data, deliverable=True)
+
+
+def numbered(lines, first=1):
+    return "".join(
+        text_at(40, 720 - 24 * index, str(first + index).rjust(2)) + text_at(100, 720 - 24 * index, line)
+        for index, line in enumerate(lines)
+    )
+
+
+@pytest.mark.parametrize("first", [1, 95])
+def test_the_numbers_of_a_transcript_are_marked_apart_from_its_words(first):
+    lines = ["Q. Did you pay within", "4 days of the notice?", *["A. Yes."] * 23]
+    text = read(pdf_with(numbered(lines, first) + text_at(300, 60, "7"))).text
+    assert " ".join(text.split()).startswith(
+        f"## Page 1 [line {first}] Q. Did you pay within [line {first + 1}] 4 days of the notice? [line"
+    )
+    assert text.count("[line ") == 25 and text.endswith(" 7")
+
+
+def test_a_single_spaced_line_on_pleading_paper_keeps_a_number_that_starts_it():
+    content = numbered(["shall pay within", *[""] * 27]) + text_at(100, 708, "2 days, or else")
+    assert " ".join(read(pdf_with(content)).text.split()) == "## Page 1 [line 1] shall pay within 2 days, or else"
+
+
+def test_the_numbered_rows_of_a_table_are_not_taken_for_line_numbers():
+    assert "[line" not in read(pdf_with(numbered([f"Lease of unit {unit}" for unit in range(28)]))).text
+
+
+def test_a_source_gives_its_attachments_and_a_deliverable_only_those_of_a_portfolio():
+    for catalog, deliverable, shown in (("", False, True), ("", True, False), ("/Collection << >>", True, True)):
+        bundle = pypdfium2.PdfDocument(pdf_with(text_at(72, 700, "Cover"), catalog=catalog))
+        bundle.new_attachment("<1>Side letter.docx").set_data(docx(p("The fee is waived.")))
+        bundle.new_attachment("Lost.docx")
+        bundle.save(file := io.BytesIO())
+        text = read(file.getvalue(), deliverable=deliverable).text
+        assert ("## Attachment: Side letter.docx\n\nThe fee is waived." in text) == shown

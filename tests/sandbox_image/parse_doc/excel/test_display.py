@@ -10,6 +10,7 @@ from openpyxl.styles import Alignment, Color, Font, GradientFill, PatternFill
 from openpyxl.styles.differential import DifferentialStyle
 from openpyxl.worksheet.table import Table, TableStyleInfo
 
+from support.word_files import OFFICE, relationships
 from support.workbooks import altered, read, saved, sheet_with, shown
 
 WHITE = Font(color="FFFFFF")
@@ -218,3 +219,46 @@ def test_a_workbook_with_nothing_to_see_is_blank():
     assert read(sheet).blank
     assert read(sheet, hidden=True).blank
     assert not read(sheet_with({"A1": 0})).blank
+
+
+def test_a_symbol_font_reads_as_drawn_whether_typed_computed_or_in_one_run():
+    sheet = sheet_with({"A1": "P", "A2": "=CHAR(251)", "A3": "a", "A4": "ü"})
+    for reference, name in {"A1": "Wingdings 2", "A2": "Wingdings", "A3": "Marlett"}.items():
+        sheet[reference].font = Font(name=name)
+    sheet["A5"] = CellRichText(TextBlock(InlineFont(rFont="Wingdings"), "þ"), " Signed")
+    assert list(shown(sheet).values()) == ["✓", "✗", "✓", "ü", "☑ Signed"]
+
+
+def test_an_escaped_character_in_a_header_is_restored():
+    data = altered(
+        saved(sheet_with()),
+        "</worksheet>",
+        "<headerFooter><oddHeader>&amp;CDraft_x000a_2</oddHeader></headerFooter></worksheet>",
+    )
+    assert read(data).text.endswith("[Printed header] Draft\n    2")
+
+
+def test_check_boxes_and_option_buttons_show_their_state_and_a_legible_caption():
+    def control(kind, row, caption, state="", style="", colour="#000000"):
+        return (
+            f'<v:shape style="{style}"><v:textbox><div><font size="160" color="{colour}">{caption}</font></div>'
+            f'</v:textbox><x:ClientData ObjectType="{kind}"><x:Anchor>\n 2, 9, {row}, 3, 4, 9, 9, 2</x:Anchor>{state}'
+            "<x:NoThreeD/></x:ClientData></v:shape>"
+        )
+
+    controls = [
+        control("Radio", 0, "Yes,<br>\n in Köln", "<x:Checked>1</x:Checked>"),
+        control("Checkbox", 1, "Secret", colour="#FFFFFF"),
+        control("Checkbox", 2, "Secret", style="visibility:hidden"),
+    ]
+    added = {
+        "xl/worksheets/_rels/sheet1.xml.rels": relationships({"v": ("vmlDrawing", "../a.vml")}),
+        "xl/a.vml": f"<xml>{''.join(controls)}</xml>",
+    }
+    link = f'<legacyDrawing xmlns:r="{OFFICE}/relationships" r:id="v"/></worksheet>'
+    text = read(altered(saved(sheet_with()), "</worksheet>", link, added=added)).text
+    assert text == "## Sheet: Fees\n[Check box at C1] ☒ Yes, in Köln\n[Check box at C2] ☐"
+
+
+def test_a_cell_that_is_cut_off_or_far_away_is_read():
+    assert len(shown(sheet_with({"A1": "long " * 50, "B1": "neighbour", "XFD900000": "far"}))) == 3

@@ -1,4 +1,3 @@
-import json
 import random
 
 import pytest
@@ -86,17 +85,6 @@ def test_one_long_string_in_many_cells_meets_the_limit_on_text(monkeypatch):
     monkeypatch.setattr(limits, "MAX_TEXT_CHARS", 10_000)
     with pytest.raises(parse_doc.ParseError, match="characters of text"):
         read(sheet_with({f"A{row}": "x" * 1000 for row in range(1, 20)}))
-
-
-def test_every_workbook_probe_passes(shared_data):
-    folder = shared_data / "reading" / "probes"
-    probes = {name: item for name, item in json.loads((folder / "expect.json").read_text()).items() if ".xlsx" in name}
-    assert probes
-    for name, expected in probes.items():
-        text = parse_doc.parse(folder / name).text
-        assert [words for words in expected["see"] if words not in text] == [], name
-        assert [words for words in expected["unseen"] if words in text] == [], name
-        assert [words for words in expected.get("once", ()) if text.count(words) != 1] == [], name
 
 
 def test_every_public_workbook_is_read_but_the_one_with_a_damaged_archive(shared_data):

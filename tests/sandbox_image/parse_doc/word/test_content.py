@@ -1,6 +1,3 @@
-import json
-import re
-
 import pytest
 
 from parse_doc import Options, parse, parse_bytes
@@ -131,19 +128,6 @@ def test_a_bound_control_shows_its_data_not_its_stored_text():
     }
     parsed = parse_bytes(zipped(parts), "a.docx")
     assert (parsed.text, parsed.hidden_chars) == ("Alder", 5)
-
-
-def test_every_word_probe_passes(shared_data):
-    folder = shared_data / "reading" / "probes"
-    probes = {name: e for name, e in json.loads((folder / "expect.json").read_text()).items() if name.endswith(".docx")}
-    assert len(probes) == 27
-    for name, expected in probes.items():
-        text = " ".join(parse(folder / name).text.replace("*", "").split())
-        changes = " ".join(re.findall(r"\{(?:\+\+|--)(.*?)(?:\+\+|--)\}\[", text))
-        assert [phrase for phrase in expected["see"] if phrase not in text] == [], name
-        assert [phrase for phrase in expected["unseen"] if phrase in text] == [], name
-        assert [phrase for phrase in expected.get("once", ()) if text.count(phrase) != 1] == [], name
-        assert [phrase for phrase in expected.get("marked", ()) if phrase not in changes] == [], name
 
 
 def test_every_real_word_file_opens(shared_data):

@@ -1,13 +1,18 @@
 """Text that its place on the page puts out of sight, and its near neighbours that a person does see."""
 
-import pytest
+import re
 
+import pytest
+from PIL import Image
+
+from support.firm_files import saved_as
 from support.word_files import cell, cover, p, r, read, row, style, table, tracked, val
 
 TAB = "<w:r><w:tab/></w:r>"
 PAGE_BREAK = '<w:r><w:br w:type="page"/></w:r>'
 WORD_2013 = '<w:compat><w:compatSetting w:name="compatibilityMode" w:val="15"/></w:compat>'
 FIXED = '<w:tblLayout w:type="fixed"/>'
+BEHIND, WHITE = 'behindDoc="1"', val("color", "FFFFFF")
 PAGES = p("Clause. " * 20) * 40
 
 
@@ -18,6 +23,15 @@ def stops(*places, kind="left"):
 def columns(first, properties=FIXED, first_cell=""):
     grid = f'<w:tblGrid><w:gridCol w:w="{first}"/><w:gridCol w:w="2000"/></w:tblGrid>'
     return table(grid, row(cell("Seen", first_cell), cell("WORD")), properties=properties)
+
+
+def picture(effect="", **settings):
+    fill = f'<x:pic><x:blipFill><a:blip r:embed="a">{effect}</a:blip></x:blipFill><x:spPr><a:prstGeom prst="rect"/>'
+    return re.sub("<wps:wsp>.*</wps:wsp>", f"{fill}</x:spPr></x:pic>", cover(**settings))
+
+
+def image(mode, colour, kind="PNG"):
+    return {"files": {"a": saved_as(Image.new(mode, (40, 30), colour), kind)}}
 
 
 def with_header(body, pages, section=""):
@@ -35,6 +49,11 @@ HIDDEN = {
     "under a shape": p(cover() + r("WORD")),
     "under a shape on a later page": PAGES + p(cover() + r("WORD")),
     "under a shape that fills the page": p(cover((612, 792), down="page") + r("WORD")),
+    "under a photograph on a later page": (PAGES + p(picture() + r("WORD")), image("RGB", "navy", "JPEG")),
+    "under a picture from the paragraph before": (p(picture()) + p("WORD"), image("RGBA", "white")),
+    "white on a pale picture": (p(picture(anchor=BEHIND) + r("WORD", WHITE)), image("RGB", "#FBFBFB", "JPEG")),
+    "white on a clear picture": (p(picture(anchor=BEHIND)) + p(r("WORD", WHITE)), image("RGBA", (0, 0, 0, 0))),
+    "past a tab stop in a cell": table(row(cell(p(r("Seen") + TAB + r("WORD"), stops(14000))))),
     "even header of one page": with_header(p("Seen"), "even"),
     "header for after the only page": with_header(p("Seen"), "default", "<w:titlePg/>"),
 }
@@ -61,7 +80,13 @@ VISIBLE = {
     "beside a shape": p(cover(x=300) + r("WORD")),
     "above a shape": p(cover(y=20) + r("WORD")),
     "below a shape": p(cover((612, 20)) + r("Clause. " * 40 + "WORD")),
-    "in lines that may pass to the next page": PAGES + p(cover() + r("Clause. " * 40 + "WORD")),
+    "after the room left for a picture": (p(picture()) + p(" ") * 13 + p("WORD"), image("RGB", "navy")),
+    "on the page after a picture": (p(picture() + PAGE_BREAK) + p("WORD"), image("RGB", "navy")),
+    "under a translucent picture": (p(picture() + r("WORD")), image("RGBA", (0, 0, 0, 60))),
+    "under a faded picture": (p(picture(effect='<a:alphaModFix amt="20000"/>') + r("WORD")), image("RGB", "navy")),
+    "white on a dark picture": (p(picture(anchor=BEHIND) + r("WORD", WHITE)), image("RGB", "navy")),
+    "white on a picture that we cannot open": (p(picture(anchor=BEHIND) + r("WORD", WHITE)), {"files": {"a": b"EMF"}}),
+    "at a stop in a cell": table(row(cell(p(TAB + r("WORD"), stops(2000))))),
     "even header of many pages": with_header(PAGES, "even"),
     "even header after a break": with_header(p(PAGE_BREAK), "even"),
     "even header after a new page": with_header(p("a") + p("b", "<w:pageBreakBefore/>"), "even"),

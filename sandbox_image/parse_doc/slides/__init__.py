@@ -6,36 +6,27 @@ from typing import NamedTuple
 from parse_doc import limits, markup
 from parse_doc.colour import BLACK, WHITE, Theme
 from parse_doc.model import Options, Parsed, ParseError
-from parse_doc.package import MC, A, Element, Package, R, integer
-from parse_doc.shapes import Papers, Piece, ShapeText, Tally
+from parse_doc.package import MC, A, Element, Package, R, flag, integer
+from parse_doc.shapes import Papers, Piece, ShapeText, Tally, only_if
+from parse_doc.slides.arrows import arrows, is_line
+from parse_doc.slides.order import Box, Placed, reading_order
 
 P = "{http://schemas.openxmlformats.org/presentationml/2006/main}"
 
 MAX_SHAPES = 5000
 """On one slide."""
 
-_SAME_LINE = 150_000  # a sixth of an inch
 _TITLES = ("title", "ctrTitle")
-
-
-class _Box(NamedTuple):
-    left: float
-    top: float
-    right: float
-    bottom: float
-
-    def meets(self, other: "_Box") -> bool:
-        across = self.left <= other.right and other.left <= self.right
-        return across and self.top <= other.bottom and other.top <= self.bottom
+_BLOCK_ARROWS = {"rightArrow": "→", "downArrow": "↓", "leftArrow": "←", "upArrow": "↑", "leftRightArrow": "↔"}
 
 
 class _Shape(NamedTuple):
     element: Element
     part: str
-    box: _Box | None
+    box: Box | None
     hidden: bool
-    order: tuple[tuple[float, float], ...]
-    """Where each group around it starts, and then itself, so that a group is read as a whole."""
+    groups: tuple[Element, ...] = ()
+    """Those around it, outermost first."""
 
 
 def read(data: bytes, name: str, options: Options) -> Parsed:
@@ -43,7 +34,7 @@ def read(data: bytes, name: str, options: Options) -> Parsed:
     main = package.main_part()
     root = package.xml(main)
     size = root.find(f"{P}sldSz")
-    page = None if size is None else _Box(0, 0, integer(size.get("cx")), integer(size.get("cy")))
+    page = None if size is None else Box(0, 0, integer(size.get("cx")), integer(size.get("cy")))
     people = [package.related_xml(main, kind) for kind in ("commentAuthors", "authors")]
     authors = {person.get("id"): person.get("name") for group in people if group is not None for person in group}
     tally, templates = Tally(options.hidden), dict[str, Element]()
@@ -68,7 +59,7 @@ class _Slide:
 
         self._package, self._part, self._tally = package, part, tally
         self._root = package.xml(part)
-        self.hidden = self._root.get("show") in ("0", "false")
+        self.hidden = not flag(self._root, "show", default=True)
         layout = template(part, "slideLayout")
         master = template(layout[0][0], "slideMaster") if layout else []
         theme = template(master[0][0], "theme") if master else []
@@ -76,32 +67,39 @@ class _Slide:
         maps = [found for _, root in self._layers for found in root.iter(f"{A}overrideClrMapping", f"{P}clrMap")]
         self._text = ShapeText(Theme(theme[0][1] if theme else None, dict(maps[0].items()) if maps else None))
 
-    def shapes(self, page: _Box | None) -> Iterator[str]:
+    def shapes(self, page: Box | None) -> Iterator[str]:
         shapes: list[_Shape] = []
         for part, root in self._layers:
             layer = [shape for tree in root.iterfind(f"{P}cSld/{P}spTree") for shape in self._walk(tree, part)]
             # A template's placeholders are prompts, which no slide shows.
             shapes[:0] = [shape for shape in layer if root is self._root or _placeholder(shape.element) is None]
-            if root.get("showMasterSp") in ("0", "false"):
+            if not flag(root, "showMasterSp", default=True):
                 break
         limits.check_count("shapes on a slide", len(shapes), MAX_SHAPES)
         backgrounds = [found for _, root in self._layers for found in root.iterfind(f"{P}cSld/{P}bg")]
         background = self._text.fill(backgrounds[0], (WHITE,)) if backgrounds else None
-        painted: list[tuple[_Box | None, Papers]] = [(None, (WHITE,) if background is None else background)]
-        texts = []
+        painted: list[tuple[Box | None, Papers]] = [(None, (WHITE,) if background is None else background)]
+        placed, lines = [], []
         for shape in shapes:
+            shown = not shape.hidden and (page is None or shape.box is None or page.meets(shape.box))
+            own = shown and shape.part == self._part and (not self.hidden or self._tally.shows_hidden)
+            if is_line(shape.element):
+                lines += [(shape.element, shape.box)] if own and shape.box else []
+                continue
             under = [fill for box, fill in painted if box is None or shape.box is None or box.meets(shape.box)]
             behind = tuple({colour: None for fill in under for colour in fill}) if all(under) else ()
             sources = [shape.element, *self._ancestors(shape.element)]
             fills = [fill for source in sources if (fill := self._text.fill(source, behind)) is not None]
             fills += [()] if shape.element.tag != f"{P}sp" else []
             painted += [(shape.box, fill) for fill in fills[:1] if not shape.hidden]
-            off_page = page is not None and shape.box is not None and not page.meets(shape.box)
-            text = self._shape_text(shape, sources, fills[0] if fills else behind, not (shape.hidden or off_page))
-            is_title = _role(shape.element) in _TITLES
-            if text:
-                texts.append((not is_title, shape.order, f"### {' '.join(text.split())}" if is_title else text))
-        yield from (text for *_, text in sorted(texts, key=lambda item: item[:2]))
+            text = self._shape_text(shape, sources, fills[0] if fills else behind, shown)
+            if text and _role(shape.element) in _TITLES:
+                yield f"### {' '.join(text.split())}"
+            elif text or (own and fills):
+                box = shape.box or Box(0, 0, 0, 0)
+                placed.append(Placed(shape.element, box, text or _label(shape.element), not text, shape.groups))
+        yield from reading_order(placed)
+        yield "\n".join(f"[Connector] {line}" for line in arrows(lines, placed))
 
     def notes(self) -> str:
         root = self._package.related_xml(self._part, "notesSlide")
@@ -118,9 +116,7 @@ class _Slide:
                     yield markup.comment(" ".join(text.split()), authors.get(item.get("authorId")))
 
     def _write(self, pieces: list[Piece], shown: bool = True) -> str:
-        if self.hidden or not shown:
-            pieces = [piece._replace(visible=False) for piece in pieces]
-        return self._tally.write(pieces)
+        return self._tally.write(only_if(shown and not self.hidden, pieces))
 
     def _shape_text(self, shape: _Shape, sources: list[Element], papers: Papers, shown: bool) -> str:
         element = shape.element
@@ -141,7 +137,7 @@ class _Slide:
         for row in table.iterchildren(f"{A}tr"):
             cells = []
             for cell in row.iterchildren(f"{A}tc"):
-                covered = any(cell.get(way) in ("1", "true") for way in ("hMerge", "vMerge"))
+                covered = flag(cell, "hMerge") or flag(cell, "vMerge")
                 # The table's style decides whichever of the two colours the cell does not set.
                 inked = cell.find(f".//{A}rPr/{A}solidFill") is not None
                 papers = (self._text.fill(cell, (WHITE,)) if inked else None) or (WHITE, BLACK)
@@ -158,20 +154,18 @@ class _Slide:
             if element.tag == f"{MC}AlternateContent":
                 yield from self._walk(element[0], part) if len(element) else ()
                 continue
-            if element.tag not in (f"{P}sp", f"{P}pic", f"{P}graphicFrame", f"{P}grpSp"):
+            if element.tag not in (f"{P}sp", f"{P}pic", f"{P}graphicFrame", f"{P}cxnSp", f"{P}grpSp"):
                 continue
             boxes = (_box(source, "off", "ext") for source in (element, *self._ancestors(element)))
             box = next(filter(None, boxes), None)
-            properties = element.find(f"*/{P}cNvPr")
-            hidden = properties is not None and properties.get("hidden") in ("1", "true")
-            order = ((box.top // _SAME_LINE, box.left) if box else (0, 0),)
+            hidden = flag(element.find(f"*/{P}cNvPr"), "hidden")
             if element.tag != f"{P}grpSp":
-                yield _Shape(element, part, box, hidden, order)
+                yield _Shape(element, part, box, hidden)
                 continue
             inner = _box(element, "chOff", "chExt")
             for shape in self._walk(element, part):
                 placed = _map(shape.box, inner, box) if shape.box and inner and box else shape.box
-                yield _Shape(shape.element, part, placed, hidden or shape.hidden, order + shape.order)
+                yield _Shape(shape.element, part, placed, hidden or shape.hidden, (element, *shape.groups))
 
     def _ancestors(self, shape: Element) -> Iterator[Element]:
         """The placeholders of the layout and the master from which a placeholder takes its place and look."""
@@ -187,6 +181,19 @@ class _Slide:
                     break
 
 
+def _label(shape: Element) -> str:
+    """Name what a shape with no text shows, if that is worth a mention."""
+    if shape.find(f".//{P}oleObj") is not None:
+        return "[embedded object]"
+    if shape.tag == f"{P}pic":
+        return "[image]"
+    outline = shape.find(f"{P}spPr/{A}prstGeom")
+    turned = any(
+        integer(frame.get("rot")) or flag(frame, "flipH") or flag(frame, "flipV") for frame in shape.iter(f"{A}xfrm")
+    )
+    return "" if outline is None or turned else _BLOCK_ARROWS.get(outline.get("prst", ""), "")
+
+
 def _placeholder(shape: Element) -> Element | None:
     return shape.find(f"*/{P}nvPr/{P}ph")
 
@@ -196,19 +203,19 @@ def _role(shape: Element) -> str | None:
     return None if placeholder is None else placeholder.get("type", "body").replace("obj", "body")
 
 
-def _box(shape: Element, origin: str, extent: str) -> _Box | None:
+def _box(shape: Element, origin: str, extent: str) -> Box | None:
     for frame in (shape.find(f"{P}xfrm"), shape.find(f"*/{A}xfrm")):
         start, size = (None if frame is None else frame.find(A + name) for name in (origin, extent))
         if start is not None and size is not None:
             left, top = integer(start.get("x")), integer(start.get("y"))
-            return _Box(left, top, left + integer(size.get("cx")), top + integer(size.get("cy")))
+            return Box(left, top, left + integer(size.get("cx")), top + integer(size.get("cy")))
     return None
 
 
-def _map(box: _Box, inner: _Box, outer: _Box) -> _Box:
+def _map(box: Box, inner: Box, outer: Box) -> Box:
     """A box in a group's own coordinates, moved into those around the group."""
     across = (outer.right - outer.left) / ((inner.right - inner.left) or 1)
     down = (outer.bottom - outer.top) / ((inner.bottom - inner.top) or 1)
     left, right = (outer.left + (x - inner.left) * across for x in (box.left, box.right))
     top, bottom = (outer.top + (y - inner.top) * down for y in (box.top, box.bottom))
-    return _Box(left, top, right, bottom)
+    return Box(left, top, right, bottom)
