@@ -167,3 +167,18 @@ def test_a_run_keeps_its_own_pin_unless_another_is_named():
         "upstream@v1",
         "hub",
     ]
+
+
+def test_a_commit_on_no_branch_is_found_as_a_pull_requests_is(lab):
+    git(lab, "checkout", "--detach")
+    write_task(lab / "tasks/tax/proposed")
+    git(lab, "update-ref", "refs/pull/1/head", proposed := commit(lab))
+    git(lab, "checkout", "main")
+    assert "tax/proposed" in open_source(f"upstream@{proposed}").areas
+
+
+def test_a_mirrors_password_is_neither_printed_nor_saved(lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("HARVEY_LAB_UPSTREAM_URL", f"file://me:hunter2@{lab}")
+    assert "hunter2" not in harvey_lab("tasks", "list", "upstream", "--area", "tax").text
+    [config] = tmp_path.glob("cache/upstream/*/clone/config")
+    assert "hunter2" not in config.read_text()

@@ -197,7 +197,7 @@ def _converted(paths: Sequence[Path]) -> "Dataset":
 @contextmanager
 def _quiet() -> Iterator[None]:
     import datasets
-    from huggingface_hub import utils
+    from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
     loggers = [logging.getLogger(name) for name in ("datasets", "huggingface_hub")]
     # One thread at a time, or a second would take the first's silence for the state to go back to.
@@ -205,9 +205,9 @@ def _quiet() -> Iterator[None]:
         if datasets.is_progress_bar_enabled():
             undo.callback(datasets.enable_progress_bars)
             datasets.disable_progress_bars()
-        if not utils.are_progress_bars_disabled() and not sys.stderr.isatty():
-            undo.callback(utils.enable_progress_bars)
-            utils.disable_progress_bars()
+        if not are_progress_bars_disabled() and not sys.stderr.isatty():
+            undo.callback(enable_progress_bars)
+            disable_progress_bars()
         for logger in loggers:
             undo.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
