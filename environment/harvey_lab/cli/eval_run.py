@@ -126,7 +126,7 @@ def run(
     )
     if address and task_flags.source_name()[0].partition("@")[0] in ("hub", "upstream") and not dry_run:
         address.endpoint()  # A missing key is found before a download that may be long.
-    source = task_flags.open_source()
+    source = task_flags.open_source(resuming=output)
     chosen = select(source.tasks(), wanted)
     if dry_run:
         print_plan(request, source, chosen, pilot)

@@ -41,7 +41,7 @@ def score(
     from harvey_lab.runs.rescore import finish_scoring, judge_again, waiting_for_verdicts
     from harvey_lab.runs.run import Run, RunOptions, default_concurrency
     from harvey_lab.runs.score_tree import check_tree, score_tree
-    from harvey_lab.tasks.sources import open_source
+    from harvey_lab.tasks.sources import open_source, pinned
 
     if not path.is_dir():
         raise InputError(f"{path} is not a folder.")
@@ -62,7 +62,7 @@ def score(
         if split not in (None, run.manifest.split or "eval"):
             played = f"the split {run.manifest.split}" if run.manifest.split else "tasks that have no splits"
             raise InputError(f"{path} was played on {played}, which scoring cannot change. Leave out --split.")
-        source = open_source(tasks, run.manifest.split) if tasks else None
+        source = open_source(pinned(tasks, run.manifest.source), run.manifest.split) if tasks else None
         if source and source.areas.keys().isdisjoint(run.manifest.tasks):
             raise InputError(f"{tasks} has none of the tasks of {path}, such as {next(iter(run.manifest.tasks))}.")
     else:

@@ -89,13 +89,17 @@ class TaskFlags:
             tasks, split = earlier.source, earlier.split or split
         return tasks, split if self.split is None else self.split
 
-    def open_source(self, argument: str | None = None) -> "Source":
-        """Open the source that the flags name, or `argument`, the command's own SOURCE."""
-        from harvey_lab.tasks.sources import open_source
+    def open_source(self, argument: str | None = None, *, resuming: Path | None = None) -> "Source":
+        """Open the source that the flags or the command's `argument` name. A run in `resuming` keeps its pin."""
+        from harvey_lab.records.folder import RunFolder
+        from harvey_lab.tasks.sources import open_source, pinned
 
         if argument is not None and self.tasks not in (None, argument):
             raise InputError(f"Two sources were named, {argument} and {self.tasks}. Name one.")
-        return open_source(*(self if argument is None else dataclasses.replace(self, tasks=argument)).source_name())
+        spec, split = (self if argument is None else dataclasses.replace(self, tasks=argument)).source_name()
+        if resuming and (run := RunFolder(resuming)).exists:
+            spec = pinned(spec, run.manifest.source)
+        return open_source(spec, split)
 
     def selection(self) -> "Selection":
         from pydantic import ValidationError

@@ -148,7 +148,15 @@ class HarveyLabEnv(vf.SingleAgentEnv, vf.Env[HarveyLabEnvConfig]):
         if agent.ctx.client.type == "train" and split is None:
             refuse_default_split(ours.data.source, ours.data.split)
         stored, judging = await ours.stored(), needs_judge(agent.ctx.model)
-        await check_ready([stored.task], ours.config, judging=judging, trial=True, save_dir=self.config.save_dir)
+        # The taskset, or the run that this is a worker of, has checked the exclusions.
+        await check_ready(
+            [stored.task],
+            ours.config,
+            judging=judging,
+            trial=True,
+            save_dir=self.config.save_dir,
+            begun=[stored.task.id],
+        )
         await check_quote_sources(stored, ours.config)
         script = replies(agent.ctx.model, stored.task) if agent.ctx.model in BASELINES else None
         scripted: list[str] = []

@@ -16,7 +16,7 @@ from harvey_lab.records.migration import migrated
 from harvey_lab.records.model import Start, Work
 from harvey_lab.records.transcript import score_fields
 from harvey_lab.rollout.rollout import Rollout, task_data
-from harvey_lab.scoring.exclusions import as_scored
+from harvey_lab.scoring.exclusions import check_exclusions
 from harvey_lab.settings import Settings, load_keys
 from harvey_lab.tasks.model import StoredTask
 from harvey_lab.tasks.selection import Selection, select
@@ -155,6 +155,6 @@ class HarveyLabTaskset(vf.Taskset[HarveyLabTask, HarveyLabTasksetConfig]):  # ty
     def load(self) -> Iterator[HarveyLabTask]:
         source = open_source(self.config.tasks, self.config.split or "eval")
         for task in select(source.tasks(), self.config.selection):
-            as_scored(task, self.config.task)  # A fault in `exclude_criteria` is found before a rollout is paid for.
+            check_exclusions([task], self.config.task)
             data = task_data(source.store(task.id), source.spec, source.split)
             yield HarveyLabTask(HarveyLabData.model_validate(data), self.config.task)

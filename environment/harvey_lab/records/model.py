@@ -114,6 +114,8 @@ class Parsed(Frozen):
     """How much of the deliverables' text is the documents' own. None when they could not be compared."""
     parser: dict[str, JsonValue] = {}
     """The fingerprint's `parser` part."""
+    warnings: tuple[str, ...] = ()
+    """Names each of the task's documents that could not be read."""
 
 
 class Work(Parsed):

@@ -224,7 +224,7 @@ def describe_found(path: Path, found: Found) -> Manifest:
     origins = {each.began.task: (each.began.source, each.began.split) for each in rollouts if each.began.source}
     usual = Counter(origins[each.began.task] for each in rollouts if each.began.source)
     source, split = max(usual, key=usual.__getitem__, default=("", None))
-    data_set = "-".join(filter(None, [Path(source).name, split])) or "unknown"
+    data_set = "-".join(filter(None, ["hub" if source.startswith("hub@") else Path(source).name, split])) or "unknown"
     elsewhere = {task: origin for task, origin in origins.items() if origin != (source, split)}
     others = f", and {len(elsewhere):,} of another source or split" if elsewhere else ""
     return Manifest(

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -100,10 +100,11 @@ async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask]
     settings = as_begun(request.settings, earlier) if earlier else request.settings
     check_model(request, tasks)
     judging = request.options.score and needs_judge(request.model)
-    await check_ready(tasks, settings, judging=judging)
-    digests, needs_sandbox, quoting = await _store(source, tasks)
+    begun = earlier.manifest.tasks if earlier and earlier.exists else {}
+    await check_ready(tasks, settings, judging=judging, begun=begun)
+    digests, needs_sandbox, quoting = await _store(source, tasks, begun)
     launcher = await get_launcher(settings, progress.say) if needs_sandbox else None
-    skipped = await _tasks_to_skip(quoting, earlier, settings, progress)
+    skipped = await _tasks_to_skip(quoting, begun, settings, progress)
     agent: dict[str, JsonValue]
     if request.agent_command:
         agent = {"command": request.agent_command, "task_timeout": settings.task_timeout}
@@ -131,7 +132,7 @@ async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask]
     @asynccontextmanager
     async def player() -> AsyncIterator[Player]:
         # This finds a budget that the run has spent, or a dead judge, before a model is paid for more work.
-        await check_ready(tasks, run.settings, judging=judging, trial=True)
+        await check_ready(tasks, run.settings, judging=judging, trial=True, begun=begun)
         if request.agent_command:
             yield command_player(request.agent_command, agent)
         elif request.workers:
@@ -159,12 +160,14 @@ def check_model(request: RunRequest, tasks: Sequence[LabTask]) -> None:
         request.address.endpoint()
 
 
-async def _store(source: Source, tasks: Sequence[LabTask]) -> tuple[dict[str, str], bool, list[StoredTask]]:
-    """Each task's content hash, whether any task needs a sandbox, and the tasks that have a `quote` check."""
+async def _store(
+    source: Source, tasks: Sequence[LabTask], begun: Collection[str]
+) -> tuple[dict[str, str], bool, list[StoredTask]]:
+    """Store the tasks. Give their digests, whether any needs a sandbox, and those that have a `quote` check."""
     digests, needs_sandbox, quoting = {}, False, []
     for task in tasks:
         # One at a time, because Ctrl-C has to wait for the thread.
-        stored = await asyncio.to_thread(source.store, task.id)
+        stored = await asyncio.to_thread(source.store, task.id, despite_slips=task.id in begun)
         digests[task.id] = stored.digest
         needs_sandbox |= task.kind == "deliverable" or bool(stored.documents.files)
         if checks_quotes(task):
@@ -183,12 +186,11 @@ async def _find_unscorable(tasks: Iterable[StoredTask], settings: Settings) -> d
 
 
 async def _tasks_to_skip(
-    tasks: Iterable[StoredTask], run: RunFolder | None, settings: Settings, progress: Progress
+    tasks: Iterable[StoredTask], begun: Collection[str], settings: Settings, progress: Progress
 ) -> set[str]:
-    """Find tasks that no rollout could be scored on. Those that `run` does not hold yet raise `TaskFaultError`."""
+    """Find tasks that no rollout could be scored on. Those that the run has not `begun` raise `TaskFaultError`."""
     found = await _find_unscorable(tasks, settings)
-    held = run.manifest.tasks if run and run.exists else {}
-    if new := [fault for task_id, faults in found.items() if task_id not in held for fault in faults]:
+    if new := [fault for task_id, faults in found.items() if task_id not in begun for fault in faults]:
         raise TaskFaultError(new)
     for faults in found.values():
         progress.say(f"Skipping {faults[0]}. Correct the `source` and run this again: its saved work is then scored.")

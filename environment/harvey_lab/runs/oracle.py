@@ -18,7 +18,7 @@ from harvey_lab.tasks.sources import Source
 
 
 def play_solutions(source: Source, tasks: Sequence[LabTask], sandbox: str) -> list[str]:
-    """Each missing file and failed check, in words. No judge is called, so criteria without a check are not decided."""
+    """Name each missing file and failed check. No judge is called, so criteria without a check are not decided."""
     return asyncio.run(_play(source, tasks, parse_settings({"sandbox": sandbox}))) if tasks else []
 
 

@@ -80,7 +80,7 @@ async def finish_scoring(
     # Work keeps the text of the parser that read it, whichever version is installed now.
     fingerprint = with_versions(manifest.fingerprint, folder.manifest.fingerprint, ["parser"])
     rollouts = _as_played(folder, progress)
-    await _check(manifest, set(waiting_for_verdicts(folder)).intersection(rollouts), settings)
+    await _check(manifest, set(waiting_for_verdicts(folder)).intersection(rollouts), settings, folder.manifest)
     return await Run(folder, settings.model_copy(update={"skill": None}), options, progress).finish(
         manifest.model_copy(update={"fingerprint": fingerprint}), rollouts
     )
@@ -96,7 +96,7 @@ async def judge_again(
     worked = [key for key in _as_played(old, progress) if old.rollout(*key).has_work]
     if not worked:
         raise InputError(f"{old.path} holds no finished work to judge.")
-    await _check(manifest, worked, settings)
+    await _check(manifest, worked, settings, before)
     has_files = any(old.rollout(*key).output.is_dir() for key in worked)
     if not has_files and "tools" in manifest.fingerprint.agent:
         progress.say(f"{old.path} holds the deliverables' text and not their files, so they are not parsed again.")
@@ -149,10 +149,11 @@ async def _rejudged(run: RunFolder, source: Source | None, settings: Settings, p
     return saved.model_copy(update={**fields, "source": spec, "split": split, "fingerprint": fingerprint})
 
 
-async def _check(manifest: Manifest, rollouts: Collection[Key], settings: Settings) -> None:
+async def _check(manifest: Manifest, rollouts: Collection[Key], settings: Settings, saved: Manifest) -> None:
     ids = dict.fromkeys(task_id for task_id, _ in rollouts)
     tasks = await asyncio.to_thread(lambda: [resolve_in_run(manifest, task_id).task for task_id in ids])
-    await check_ready(tasks, settings, judging=True)
+    was, now = (each.fingerprint.judge.get("exclude_criteria") for each in (saved, manifest))
+    await check_ready(tasks, settings, judging=True, begun=ids if was == now else ())
 
 
 def _journals_still_good(now: Mapping[str, JsonValue], before: Mapping[str, JsonValue]) -> tuple[str, ...]:

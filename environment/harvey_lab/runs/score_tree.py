@@ -80,7 +80,10 @@ async def _score_agent(
 ) -> Outcome:
     settings = as_begun(settings, run)
     counts = dict(results.keys())
-    digests = await asyncio.to_thread(lambda: {task: source.store(task).digest for task in counts})
+    begun = run.manifest.tasks if run.exists else {}
+    digests = await asyncio.to_thread(
+        lambda: {task: source.store(task, despite_slips=task in begun).digest for task in counts}
+    )
     groups = await asyncio.to_thread(lambda: {task: source.task(task).groups for task in counts})
     origins = await asyncio.to_thread(lambda: {key: _origin(result) for key, result in results.items()})
     by_task = {task: count for task, count in counts.items() if count > 1}

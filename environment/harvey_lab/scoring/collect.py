@@ -52,18 +52,17 @@ async def parse_collected(collection: Collection, stored: StoredTask, settings: 
     parsed = Parsed(
         deliverables=collection.deliverables, misplaced=collection.misplaced, parser=await parser_in_use(settings)
     )
-    if not files:
-        return parsed
     try:
-        sources = (await document_texts(stored, settings)).values()
+        documents = await document_texts(stored, settings)
     except LabError as error:
         # The reward does not depend on these, so they must not cost a rollout that has been paid for.
         log.warning("%s: quotations and copying were not checked: %s", stored.task.id, error)
         return parsed
-    found: dict[str, object] = {
-        "copied_share": await asyncio.to_thread(copied_share, [file.text for file in files], sources)
-    }
-    if settings.audit_quotes:
+    found: dict[str, object] = {"warnings": stored.documents.unread_warnings(documents)}
+    sources = documents.values()
+    if files:
+        found["copied_share"] = await asyncio.to_thread(copied_share, [file.text for file in files], sources)
+    if files and settings.audit_quotes:
         texts = [file.accepted_text or file.text for file in files]
         audit = await asyncio.to_thread(audit_quotes, texts, sources)
         found |= {"quotes_found": len(audit.found), "unverified_quotes": audit.unverified}

@@ -1,7 +1,7 @@
 """Finds what would stop a task from being played or scored, before a model is paid to play it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from harvey_lab.errors import InputError
@@ -42,13 +42,23 @@ def called_judges(tasks: Sequence[LabTask], settings: Settings) -> list[Judge]:
 
 
 async def check_ready(
-    tasks: Sequence[LabTask], settings: Settings, *, judging: bool, trial: bool = False, save_dir: Path | None = None
+    tasks: Sequence[LabTask],
+    settings: Settings,
+    *,
+    judging: bool,
+    trial: bool = False,
+    save_dir: Path | None = None,
+    begun: Collection[str] = (),
 ) -> None:
-    """With `trial`, each judge that will be needed is called once in this process. `save_dir` holds its budget."""
+    """Refuse settings under which these tasks could not be scored. `save_dir` holds the judge's budget.
+
+    With `trial`, each judge that will be needed is called once in this process. `begun` names the tasks that a run
+    already holds, which go on with its exclusions as they are.
+    """
     settings = RunFolder(save_dir).sharing_budget(settings) if save_dir else settings
     try:
         Prices.load(settings.prices)
-        check_exclusions(tasks, settings)
+        check_exclusions((task for task in tasks if task.id not in begun), settings)
         if settings.reward_function:
             load_function(settings.reward_function)
         listed = read_exclusions(settings.exclude_criteria)

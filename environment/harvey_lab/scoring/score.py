@@ -48,6 +48,7 @@ async def score_work(
     task, findings = as_scored(stored.task, settings), None
     if isinstance(task, AnswerTask):
         documents = await document_texts(stored, settings)
+        task = task.model_copy(update={"notes": task.notes + stored.documents.unread_warnings(documents)})
         graded: Grade = await grade_answer(task, work.reply or "", documents, settings, journal=journal)
         texts = [without_thinking(work.reply or "").strip()]
         copied = await asyncio.to_thread(copied_share, texts, all_documents(task, documents).values())
@@ -106,7 +107,7 @@ def unscored_record(stored: StoredTask, work: Work, settings: Settings, journal:
         stop_reason=work.stop_reason,
         metrics=_work_metrics(work) | cost_metrics(cost),
         unverified_quotes=work.unverified_quotes,
-        warnings=task.warnings,
+        warnings=task.warnings + work.warnings,
         fingerprint=Fingerprint(
             judge=judge_part(settings, answers=task.kind == "answer"),
             parser=work.parser or parser_part(settings),

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from harvey_lab.tasks.sources import open_source, pinned, resolve, upstream
-from support.command_line import harvey_lab
+from harvey_lab.tasks.sources import open_source, resolve, upstream
+from support.command_line import harvey_lab, records, run_flags
 from support.task_files import criterion, refusal, write_files, write_task
 
 IDS = ["contracts/banking/isda/scenario-01", "contracts/media/nda", "firm-knowledge/tasks/001", "ip/deed", "tax/memo"]
@@ -161,12 +161,13 @@ def test_labs_own_tasks_run_despite_a_slip_that_no_user_can_correct(lab):
     assert "'high' is not a number" in open_source("upstream@main").store("tax/memo").task.warnings[0]
 
 
-def test_a_run_keeps_its_own_pin_unless_another_is_named():
-    assert [pinned(spec, "upstream@f46ef86") for spec in ("upstream", "upstream@v1", "hub")] == [
-        "upstream@f46ef86",
-        "upstream@v1",
-        "hub",
-    ]
+def test_a_run_keeps_its_own_commit_when_the_pin_moves(lab, tmp_path, monkeypatch):
+    flags, begun = [*run_flags("upstream", tmp_path / "run"), "-m", "nop", "--task", "tax/memo"], upstream.PINNED
+    harvey_lab(*flags)
+    write_task(lab / "tasks/tax/memo", title="Later")
+    monkeypatch.setattr(upstream, "PINNED", commit(lab))
+    assert begun[:7] in harvey_lab(*flags, "-r", 2).text
+    assert [record.title for record in records(tmp_path / "run")] == ["tax/memo"] * 2
 
 
 def test_a_commit_on_no_branch_is_found_as_a_pull_requests_is(lab):
