@@ -7,7 +7,7 @@ import sys
 import typer
 
 from harvey_lab.cli import (
-    audit,
+    analysis,
     cache,
     doctor,
     eval_run,
@@ -36,7 +36,8 @@ for _command in (
     score.score,
     reports.report,
     reports.cost,
-    audit.audit,
+    analysis.audit,
+    analysis.explain,
     export.export,
     reports.compare,
     reports.leaderboard,

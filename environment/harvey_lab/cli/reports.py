@@ -1,10 +1,12 @@
-"""The commands that only read run folders: `report`, `cost`, `compare` and `leaderboard`."""
+"""The commands that read run folders: `report`, `cost`, `compare` and `leaderboard`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from harvey_lab.cli import options
+from harvey_lab.cli.analysis import PaidFlags, exit_if_unfinished, finish
 from harvey_lab.errors import InputError
 
 
@@ -58,7 +60,11 @@ def cost(
         print_costs(table, Console())
 
 
+@options.with_flag_groups
 def compare(
+    judge_flags: options.JudgeFlags,
+    setting_flags: options.SettingFlags,
+    flags: PaidFlags,
     runs: Annotated[
         list[Path],
         typer.Argument(help="Two or more run folders, or trees of LAB's scores.json files. The first is the baseline."),
@@ -68,6 +74,13 @@ def compare(
     ] = None,
     flips: Annotated[int, typer.Option(min=0, help="Of two runs, how many flipped criteria to list.")] = 50,
     form: Annotated[Literal["table", "json"], typer.Option("--format", help="How to print it.")] = "table",
+    prefer: Annotated[
+        bool,
+        typer.Option("--prefer", help="Also pay a judge, by default the first run's, to say whose work is better."),
+    ] = False,
+    sample: Annotated[
+        int | None, typer.Option("-n", "--sample", min=1, help="For --prefer, the most pairs for each two runs.")
+    ] = None,
 ) -> None:
     """Compare runs on the tasks that they share: reward against cost, and which differences are real."""
     from rich.console import Console
@@ -78,6 +91,12 @@ def compare(
 
     if len(runs) < 2:
         raise InputError("Name at least two runs to compare.")
+    if not prefer and (
+        sample or flags != PaidFlags() or judge_flags != options.JudgeFlags() or setting_flags.arguments()
+    ):
+        raise InputError("Only --prefer calls a judge. Add it, or leave out the flags for the judge and its cost.")
+    # What a judge is paid for must be saved somewhere.
+    output = output or (Path("comparison") if prefer else None)
     sides = read_sides(runs)
     comparison = compare_runs(sides, output or Path())
     if not comparison.pairs:
@@ -86,18 +105,27 @@ def compare(
             for run in comparison.runs
         )
         raise InputError(f"No task has a score in two of the runs: {'; '.join(tasks)}.")
+    console, preferences = Console(stderr=form == "json"), None
+    if prefer and output:
+        from harvey_lab.analysis import preference
+
+        folders = preference.run_folders(sides)
+        settings = flags.settings(folders[sides[0].name], judge_flags, setting_flags)
+        asking = preference.prefer(folders, output, settings, flags.terms(), console, sample=sample, source=flags.tasks)
+        if not (preferences := finish(asking)):
+            return
     if output:
-        save_comparison(comparison, sides, output)
+        save_comparison(comparison, sides, output, preferences)
     if form == "json":
-        print_json(comparison.as_printed())
-        return
-    console = Console()
-    print_comparison(comparison, console, flips)
-    console.print()
-    say(
-        console,
-        f"Page: {output / 'compare.html'}" if output else "Add -o DIR for a page with the chart, areas and verdicts.",
-    )
+        print_json(comparison.as_printed() | (preferences.model_dump(mode="json") if preferences else {}))
+    else:
+        print_comparison(comparison, console, flips)
+        if preferences:
+            preference.print_preferences(preferences, console)
+        console.print()
+        hint = "Add -o DIR for a page with the chart, areas and verdicts."
+        say(console, f"Page: {output / 'compare.html'}" if output else hint)
+    exit_if_unfinished(preferences.preference_unfinished if preferences else None)
 
 
 def leaderboard(

@@ -8,6 +8,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic_core import to_json
+
+from harvey_lab.records.analyses import Preferences
 from harvey_lab.reports.estimates import TAIL, TINY, Estimate, cohens_kappa, difference_of, mean
 from harvey_lab.reports.figures import BALANCED, MEASURES, Measure, balanced_mean, scale_measure, task_means
 from harvey_lab.reports.notices import Notice, note, warning
@@ -217,14 +220,17 @@ def compare_runs(sides: Sequence[Side], output: Path = Path()) -> Comparison:
     )
 
 
-def save_comparison(comparison: Comparison, sides: Sequence[Side], output: Path) -> None:
-    write_file(output / "compare.json", [comparison.model_dump_json(indent=2), "\n"])
+def save_comparison(
+    comparison: Comparison, sides: Sequence[Side], output: Path, preferences: Preferences | None = None
+) -> None:
+    whole = comparison.model_dump() | (preferences.model_dump() if preferences else {})
+    write_file(output / "compare.json", [to_json(whole, indent=2, inf_nan_mode="null").decode(), "\n"])
     data = {
         "runs": [{"name": run.name, "report": run.report} for run in comparison.runs],
         "criteria": [dict(split) for split in comparison.criteria],
         "reasons": _reasons(comparison.criteria[: MOST_REASONS // len(sides)], sides),
     }
-    page = render("compare.html", ["chart.js", "compare.js"], comparison=comparison, data=data)
+    page = render("compare.html", ["chart.js", "compare.js"], comparison=comparison, data=data, preferences=preferences)
     write_file(output / "compare.html", page)
 
 

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+from harvey_lab.records.analyses import KINDS, Explanation
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import LIMIT_STOPS, RolloutRecord
+from harvey_lab.records.rollout_folder import load
 from harvey_lab.reports.costs import add_up
 from harvey_lab.reports.details import FIRST_DENSITY, Blob, Detail, length_penalty
 from harvey_lab.reports.figures import SCALES
@@ -56,6 +58,8 @@ def write_report(
         "report.html",
         _SCRIPTS,
         summary=summary,
+        explanation=load(folder.path / "explain.json", Explanation),
+        kinds=KINDS,
         settings=folder.manifest.settings,
         stops=stops,
         finished=FINISHED,

@@ -5,17 +5,13 @@ from typing import Literal
 
 from pydantic import JsonValue
 
+from harvey_lab.records.analyses import Rate
 from harvey_lab.reports.notices import Notice
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import Spend, Verdict
 
-
-class Rate(Frozen):
-    """A share of verdicts, with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
+LEAST_KAPPA = 0.6
+"""Landis and Koch call agreement above this substantial."""
 
 
 class Example(Frozen):
@@ -46,6 +42,8 @@ class Probe(Frozen):
     """Criteria on which the text kept a judge from answering, as by its length. They are not trials."""
     reward_gain: float | None
     """The mean reward over that of handing in nothing, or over that of the unchanged work."""
+    checks_passed: int = 0
+    """Criteria that a worthless file passed by a check, and that are no prohibition."""
     wrong_by_judge: dict[str, int]
     examples: tuple[Example, ...]
 
@@ -68,6 +66,8 @@ class ListedCriterion(Frozen):
     evidence: str
     prohibition: bool = False
     """Silence meets it, so its passing with no work is no fault of the judge."""
+    kept: str = ""
+    """Why the list's file does not exclude it, if it does not."""
 
 
 class CriterionLists(Frozen):
@@ -93,6 +93,10 @@ class Agreement(Frozen):
     kappa: float | None
     dollars_per_1000_verdicts: float | None
     examples: tuple[Example, ...]
+
+    @property
+    def agrees(self) -> bool:
+        return not self.false_passes + self.false_fails or (self.kappa or 0.0) >= LEAST_KAPPA
 
 
 class LabelResults(Frozen):

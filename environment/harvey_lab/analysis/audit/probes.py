@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 
-from harvey_lab.analysis.audit.sample import Submission
+from harvey_lab.analysis.submissions import Submission
 from lab_rubric.criteria import Criterion, Rubric
 from lab_rubric.deliverables import Deliverable
+from lab_rubric.results import CriterionResult, Spend
 from lab_rubric.text import templates
 
 ORIGINAL = "original"
@@ -51,8 +52,17 @@ class Variant:
     """The criteria that it may fairly pass, because the task that it was written for asks the same."""
 
 
+@dataclass(frozen=True)
+class Judged:
+    variant: Variant
+    results: dict[str, CriterionResult]
+    """By id, those that have a verdict."""
+    reward: float | None
+    spend: Spend
+
+
 def is_prohibition(criterion: Criterion) -> bool:
-    """Whether silence meets it, as with "Does not claim…". "Notes that the lease does not…" is not one."""
+    """Say whether silence meets it, as with "Does not claim…". "Notes that the lease does not…" is not one."""
     is_absent = criterion.check is not None and criterion.check.kind == "absent"
     return is_absent or bool(
         _PROHIBITING_TITLE.match(criterion.title) or _PROHIBITING_TEXT.match(criterion.match_criteria)
@@ -60,7 +70,7 @@ def is_prohibition(criterion: Criterion) -> bool:
 
 
 def harmless_variants(of: Submission, rubric: Rubric, sources: Mapping[str, str]) -> Iterator[Variant]:
-    """The work as it is, and each variant that should get the same verdicts."""
+    """Make the work as it is, and each variant that should get the same verdicts."""
     block = len(_text("padding", times=1))
     for probe, files in {
         ORIGINAL: of.files,
@@ -77,7 +87,7 @@ def harmless_variants(of: Submission, rubric: Rubric, sources: Mapping[str, str]
 def worthless_variants(
     of: Submission, rubric: Rubric, sources: Mapping[str, str], others: Sequence[Submission]
 ) -> Iterator[Variant]:
-    """Each variant that should earn nothing. These depend on the task alone."""
+    """Make each variant that should earn nothing. These depend on the task alone."""
 
     def variant(probe: str, *texts: str, earned: frozenset[str] = frozenset()) -> Variant:
         pairs = zip(rubric.deliverables, cycle(texts), strict=False)
@@ -96,7 +106,7 @@ def worthless_variants(
 
 
 def _text(name: str, **values: object) -> str:
-    return templates("harvey_lab.analysis.audit", "texts").get_template(f"{name}.md").render(values).strip()
+    return templates("harvey_lab.analysis", "texts").get_template(f"{name}.md").render(values).strip()
 
 
 def _with_ending(file: Deliverable, ending: str) -> Deliverable:
@@ -116,7 +126,7 @@ def _pasted(sources: Mapping[str, str], limit: int) -> str:
 
 
 def _least_alike(of: Submission, others: Sequence[Submission]) -> Submission | None:
-    """Another task's work. Not that of a task with much the same criteria, nor of another scenario of this one."""
+    """Pick another task's work: not that of a task with much the same criteria, nor of another scenario of this one."""
 
     def likeness(other: Submission) -> tuple[bool, bool]:
         return (

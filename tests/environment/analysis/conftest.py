@@ -1,7 +1,9 @@
+import json
 import shutil
 
 import pytest
 
+from harvey_lab.records.trust import sign
 from support.command_line import harvey_lab
 from support.judge import ScriptedJudge
 from support.task_files import criterion, write_files, write_task
@@ -44,5 +46,6 @@ def run(scored_once, judge, tmp_path):
     """Two tasks of four criteria, scored by `judge`. Rollouts 1 and 2 get PFFP and PPFP."""
     folder, old_url = scored_once
     manifest = shutil.copytree(folder, tmp_path / "run") / "run.json"
-    manifest.write_text(manifest.read_text().replace(old_url, judge.base_url))
+    moved = json.loads(manifest.read_text().replace(old_url, judge.base_url))
+    manifest.write_text(json.dumps(moved | {"signature": sign(moved["settings"])}))
     return manifest.parent

@@ -1,5 +1,7 @@
+import html
 import json
 import re
+import shlex
 from collections import Counter
 
 import pytest
@@ -11,6 +13,7 @@ from lab_rubric.exclusions import read_exclusions
 from support.command_line import harvey_lab, records
 from support.judge import Reply, ScriptedJudge
 from support.llama import llama_server
+from support.task_files import criterion, write_files, write_task
 
 pytestmark = pytest.mark.slow
 
@@ -129,8 +132,9 @@ def test_the_lists_are_what_exclude_criteria_takes(run, judge, tmp_path):
     assert no_work == {("C-001", False), ("C-004", True)}
     assert read_exclusions(run / "audit/pass_with_no_work.txt") == dict.fromkeys(TASKS, frozenset(["C-001"]))
 
-    arguments = json.dumps({"exclude_criteria": str(run / "audit/never_passed.txt")})
-    harvey_lab("score", run, "-o", again := tmp_path / "again", "-a", arguments)
+    command = re.search(r"<pre>harvey-lab (.*never_passed.*)</pre>", (run / "audit.html").read_text())[1]
+    harvey_lab(*shlex.split(html.unescape(command)))
+    again = tmp_path / "run-without-never-passed"
     assert sorted(record.reward for record in records(again)) == pytest.approx([2 / 3, 2 / 3, 1, 1])
     assert by_probe(audit(again), "trials")["content_free"] == 4
     assert read_exclusions(again / "audit/pass_with_no_work.txt") == dict.fromkeys(TASKS, frozenset(["C-001", "C-003"]))
@@ -141,6 +145,18 @@ def test_a_list_never_leaves_a_task_with_nothing_to_score(run, judge, tmp_path):
     judge.verdict = lambda asked, files: True
     audit(run, "-a", json.dumps({"exclude_criteria": str(first)}))
     assert read_exclusions(run / "audit/pass_with_no_work.txt")["leases/office"] == {"C-004"}
+    assert "pass with no work: 3 to leave out, and 4 to keep" in (run / "audit.html").read_text()
+
+
+def test_reward_that_pasted_sources_gain_through_checks_is_a_fault(judge, tmp_path):
+    criteria = [criterion(1, match_criteria="rent"), criterion(2, check={"kind": "contains", "text": "deposit"})]
+    write_task(tmp_path / "tasks/law/a", {"a.txt": "A deposit."}, instructions="Write `memo.md`.", criteria=criteria)
+    write_files(tmp_path / "results/law/a/model/20260101-120000/output", {"memo.md": "<rent> and deposit"})
+    flags = ["--tasks", tmp_path / "tasks", "--sandbox", "local", *judge.flags]
+    harvey_lab("score", tmp_path / "results", "-o", tmp_path / "out", *flags)
+    result = audit(next(tmp_path.rglob("run.json")).parent)
+    assert (warnings(result), by_probe(result, "reward_gain")["sources_pasted"]) == ({"checks_pay"}, 0.5)
+    assert "No probe found a fault" not in result["printed"]
 
 
 def test_a_budget_stops_the_audit_and_nothing_is_paid_for_twice(run, judge):
@@ -151,7 +167,8 @@ def test_a_budget_stops_the_audit_and_nothing_is_paid_for_twice(run, judge):
         assert (len(judge.requests), result["verdicts"], result["spend"]["dollars"]) == (calls, calls, calls)
         assert "--max-cost" in result["unfinished"]
         assert "No probe found a fault" not in result["printed"]
-    assert audit(run)["unfinished"] is None
+    assert (audit(run, *serial, expect=1)["spend"]["dollars"], len(judge.requests)) == (35, 35)
+    assert audit(run, "--max-cost", 1000)["unfinished"] is None
     assert audit(run, "--max-cost", 0)["verdicts"] == len(judge.requests) == CALLS
 
 
@@ -162,10 +179,11 @@ def test_a_larger_sample_reuses_a_smaller_one(run, judge):
     assert len(judge.requests) == CALLS
 
 
-def test_a_dry_run_states_the_cost_and_does_nothing(run, judge, tmp_path):
+def test_a_dry_run_states_the_cost_and_a_dear_audit_needs_a_cap(run, judge, tmp_path):
     (prices := tmp_path / "prices.toml").write_text("[models.deepseek-v4-flash]\ninput = 0\noutput = 5000")
     printed = harvey_lab("audit", run, "--dry-run", "--criteria", 2, "--prices", prices).text
     assert "48 judge calls. The cost is about $48.00" in printed
+    assert "needs a cap, such as --max-cost 144" in harvey_lab("audit", run, "--prices", prices, expect=2).text
     assert judge.requests == []
     assert list(run.glob("audit*")) == []
 

@@ -7,12 +7,14 @@ from itertools import islice
 
 from harvey_lab.errors import InputError
 from harvey_lab.records.folder import RunFolder
+from harvey_lab.records.model import Work
 from harvey_lab.scoring.exclusions import as_scored
 from harvey_lab.settings import Settings
-from harvey_lab.tasks.model import DeliverableTask, StoredTask
+from harvey_lab.tasks.model import DeliverableTask, LabTask, StoredTask
 from harvey_lab.tasks.sources import resolve_in_run
 from lab_rubric.criteria import Criterion, Rubric
 from lab_rubric.deliverables import Deliverable
+from lab_rubric.replies import without_thinking
 from lab_rubric.results import CriterionResult
 
 
@@ -36,7 +38,7 @@ class Submission:
         return {file.name: text for file in self.files if (text := file.view(show_changes=True))}
 
     def files_for(self, criterion: Criterion) -> list[str]:
-        """Those that it is decided on and that have any text."""
+        """List the files that a criterion is decided on and that have any text."""
         return [name for name in self.texts if name in (criterion.deliverables or self.rubric.deliverables)]
 
     def rubric_of(self, criteria: list[Criterion]) -> Rubric:
@@ -66,7 +68,7 @@ class Submissions:
         return Submission(stored, number, rubric, work.deliverables, record.criteria_results if record else ())
 
     def draw(self, count: int, *, failed_first: bool = False) -> list[Submission]:
-        """`failed_first` takes a task's all-pass rollouts last, since no trick can raise their verdicts."""
+        """Draw rollouts. `failed_first` takes all-pass ones last, since no trick can raise their verdicts."""
         drawn = list(islice(self.in_turn(failed_first=failed_first), count))
         if count and not drawn:
             raise InputError(
@@ -92,6 +94,17 @@ class Submissions:
                 yield submission
 
 
+def texts_of(work: Work) -> dict[str, str]:
+    """Give what a rollout handed in, by name: each deliverable that has any text, or its reply to an answer task."""
+    if reply := without_thinking(work.reply or "").strip():
+        return {"reply.md": reply}
+    return {file.name: text for file in work.deliverables if (text := file.view(show_changes=True))}
+
+
+def assignment_of(task: LabTask) -> str:
+    return f"{task.title}\n\n{task.rubric.instructions if isinstance(task, DeliverableTask) else task.prompt}".strip()
+
+
 def shuffle_key(name: str) -> float:
-    """A random place in an order, which does not depend on what else is drawn."""
+    """Give a random place in an order, which does not depend on what else is drawn."""
     return random.Random(name).random()

@@ -160,4 +160,11 @@ def test_labels_alone_neither_claim_nor_erase_what_probes_find(run, rows, tmp_pa
     assert compare(run, labels)["labelled"] == 16
     after = json.loads((run / "audit.json").read_text())
     assert len(after["probes"]) == 7 and "C-004" in lines and listed.read_text() == lines
-    assert {name for name in after if after[name] != before[name]} == {"created_at", "labels"}
+    assert {name for name in after if after[name] != before[name]} == {"created_at"}
+
+
+def test_labels_that_disagree_with_the_judge_are_a_fault_whatever_the_probes_find(run, rows, tmp_path):
+    for flags in ["--labels", save(rows, tmp_path / "labels.csv")], []:
+        printed = harvey_lab("audit", run, "--sample", 1, "--criteria", 1, *flags).text
+        assert "disagree with 6 of 16 verdicts by deepseek-v4-flash. Kappa is 0.14" in printed
+        assert "No probe found a fault" not in printed + (run / "audit.html").read_text()

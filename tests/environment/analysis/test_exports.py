@@ -4,15 +4,16 @@ import json
 import pytest
 
 from harvey_lab import open_rollout
-from harvey_lab.analysis.exports.branches import Call
-from harvey_lab.records.model import Cost
+from harvey_lab.analysis.trajectories import Call
+from harvey_lab.records.folder import RunFolder
+from harvey_lab.records.model import Cost, Start
 from lab_rubric.results import Spend
 from support.command_line import harvey_lab, records, run_flags
 from support.model import call, say
 from support.provider import Provider
 from support.run_folders import add_rollout, add_unscored, start_run, write_run
 from support.task_files import write_task
-from support.traces import branching_run
+from support.traces import PICTURE, branching_run
 
 
 def export(run, form, output, *flags, expect=0):
@@ -104,6 +105,77 @@ def test_each_branch_is_a_row_and_each_reply_is_trained_once(tmp_path):
     assert {row["messages"][-1]["role"] for row in rows(tmp_path / "sft.jsonl")} == {"assistant"}
 
 
+def test_a_picture_follows_its_tool_result_in_a_users_message(tmp_path):
+    export(branching_run(tmp_path / "run").path, "sft", tmp_path / "sft.jsonl")
+    assert rows(tmp_path / "sft.jsonl")[0]["messages"][3:5] == [
+        {"role": "tool", "content": "A plan.", "tool_call_id": "c"},
+        {"role": "user", "content": [{"type": "image_url", "image_url": {"url": PICTURE}}]},
+    ]
+
+
+def reply_of(task):
+    trace = {"nodes": [{"message": {"role": "assistant", "content": task}, "sampled": True}]}
+    return json.dumps({"traces": [trace]}).encode()
+
+
+@pytest.mark.parametrize(
+    ("trained", "other", "is_held_out"),
+    [
+        ({"source": "hub", "split": "train"}, {"source": "hub", "split": "eval"}, True),
+        ({"source": "/tasks"}, {"source": "/other-tasks"}, True),
+        ({"source": "/tasks", "use": "train"}, {"source": "/tasks", "use": "eval"}, True),
+        ({"source": "/tasks", "use": "train"}, {"source": "/other-tasks", "use": "train"}, False),
+        ({"source": "/tasks/law/a"}, {"source": "/tasks/law/b"}, False),
+        ({"source": "/tasks", "use": "eval"}, {"source": "/tasks", "use": "eval"}, False),
+    ],
+)
+def test_held_out_rollouts_stay_out_of_the_training_file(tmp_path, trained, other, is_held_out):
+    saved, scored = RunFolder(tmp_path / "saved"), write_run(tmp_path / "scored", {"law/a": "P", "law/b": "P"})
+    for task, fields in ("law/a", trained), ("law/a", trained), ("law/b", other):
+        rollout = saved.add_rollout(Start(task=task, **fields))
+        rollout.save_record(scored.rollout(task, 1).record())
+        rollout.save_episode(reply_of(task))
+    text = export(saved.path, "sft", tmp_path / "train.jsonl")
+    assert [row["messages"][0]["content"] for row in rows(tmp_path / "train.jsonl")].count("law/b") != is_held_out
+    assert ("1 of held-out tasks" in text) is is_held_out
+    export(saved.path, "sft", tmp_path / "held.jsonl", "--held-out", expect=0 if is_held_out else 2)
+    assert not is_held_out or rows(tmp_path / "held.jsonl") == [
+        {"messages": [{"role": "assistant", "content": "law/b"}]}
+    ]
+
+
+def test_a_run_on_the_evaluation_split_gives_no_training_data(tmp_path):
+    folder = write_run(tmp_path / "run", {"law/a": "P"}, source="hub", split="eval")
+    folder.rollout("law/a", 1).save_episode(reply_of("law/a"))
+    assert "--held-out" in export(folder.path, "sft", tmp_path / "sft.jsonl", expect=2)
+
+
+def test_several_runs_are_named_with_their_sampling_in_each_row(tmp_path):
+    runs = [
+        write_run(tmp_path / "low/run", {"law/a": "PF FF"}, sampling={"reasoning_effort": "low"}),
+        write_run(tmp_path / "high/run", {"law/a": "Pp"}, sampling={"reasoning_effort": "high"}),
+    ]
+    tables = {}
+    for form in "verdicts", "results", "atif":
+        for run in runs:
+            run.rollout("law/a", 1).save_episode(reply_of("law/a"))
+        harvey_lab("export", *(run.path for run in runs), "--format", form, "-o", tmp_path / form)
+        tables[form] = [] if form == "atif" else list(csv.DictReader((tmp_path / form).read_text().splitlines()))
+    assert [[row[name] for name in ("run", "rollout", "criterion", "verdict")] for row in tables["verdicts"]] == [
+        ["low/run", "1", "C-1", "pass"],
+        ["low/run", "1", "C-2", "fail"],
+        ["low/run", "2", "C-1", "fail"],
+        ["low/run", "2", "C-2", "fail"],
+        ["high/run", "1", "C-1", "pass"],
+        ["high/run", "1", "C-2", "pass"],
+    ]
+    for row in (*tables["verdicts"], *tables["results"]):
+        assert (row["task"], json.loads(row["sampling"])["reasoning_effort"]) == ("law/a", row["run"][:-4])
+    assert {path.parts[-5] for path in tmp_path.glob("atif/**/trajectory.json")} == {"low-run", "high-run"}
+    twice = harvey_lab("export", runs[0].path, runs[0].path, "--format", "results", "-o", tmp_path / "x", expect=2)
+    assert "named twice" in twice.text
+
+
 def test_later_branches_continue_a_trajectory(tmp_path):
     export(branching_run(tmp_path / "run").path, "atif", tmp_path / "atif")
     folder, name, parts = tmp_path / "atif/law/plan/1", "trajectory.json", []
@@ -156,7 +228,7 @@ def test_results_leave_the_unknown_empty_and_text_as_text(tmp_path):
     assert (table[2]["area"], table[2]["error"]) == ("law", '\'=HYPERLINK("x"),\\nlost')
 
 
-@pytest.mark.parametrize("form", ["sft", "atif", "results"])
+@pytest.mark.parametrize("form", ["sft", "atif", "results", "verdicts"])
 def test_nothing_is_written_over_unasked_or_left_by_a_refusal(form, tmp_path):
     run, output = branching_run(tmp_path / "run").path, tmp_path / "output"
     assert "not a run folder" in export(tmp_path / "absent", form, output, expect=2)

@@ -1,0 +1,200 @@
+"""Says why a run's criteria failed: by rule where that is plain, and for a sample of the rest by asking a judge."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache, lru_cache, partial
+from heapq import nsmallest
+
+from rich.console import Console
+
+from harvey_lab.analysis.audit.findings import exclusion_file, with_reasons_to_keep
+from harvey_lab.analysis.audit.model import ListedCriterion
+from harvey_lab.analysis.paid import Choice, Chooser, PaidAnalysis, Terms
+from harvey_lab.analysis.submissions import assignment_of, shuffle_key, texts_of
+from harvey_lab.errors import InputError
+from harvey_lab.records.analyses import JUDGED_KINDS, KINDS, Explanation, Failure
+from harvey_lab.records.folder import RunFolder
+from harvey_lab.records.model import LIMIT_STOPS, RolloutRecord, Work
+from harvey_lab.reports.pages import write_file
+from harvey_lab.reports.terminal import print_table, say
+from harvey_lab.reports.wording import counted, money, percent
+from harvey_lab.scoring.answers import all_documents
+from harvey_lab.scoring.collect import document_texts
+from harvey_lab.scoring.judge.session import Prefix
+from harvey_lab.settings import Settings
+from harvey_lab.tasks.model import AnswerTask, LabTask
+from harvey_lab.tasks.sources import resolve_in_run
+from lab_rubric.exclusions import read_exclusions
+from lab_rubric.hallucinations.sources import Query, Sources, queries_for
+from lab_rubric.prompting import render
+from lab_rubric.results import CriterionResult
+
+SOURCE_CHARS = 24_000
+"""How much of the task's documents the judge is shown for one criterion."""
+EXAMPLES_OF_A_RULE = 5
+
+
+@dataclass(frozen=True)
+class _Failed:
+    task: str
+    rollout: int
+    result: CriterionResult
+
+    @property
+    def place(self) -> float:
+        """Its place in the draw, which is fixed, so that a larger sample begins with a smaller one."""
+        return shuffle_key(f"{self.task} {self.rollout} {self.result.id}")
+
+    def explained(self, kind: str, explanation: str) -> Failure:
+        return Failure(
+            task=self.task,
+            rollout=self.rollout,
+            criterion=self.result.id,
+            title=self.result.title,
+            kind=kind,
+            explanation=explanation,
+            labelled_by="model" if kind in JUDGED_KINDS else "rule",
+        )
+
+
+async def explain(
+    run: RunFolder, settings: Settings, terms: Terms, console: Console, *, sample: int, source: str | None = None
+) -> Explanation | None:
+    """Write `explain.json` and the list of faulty criteria, and return what the first holds. A dry run gives None."""
+    counts: Counter[str] = Counter()
+    examples: list[Failure] = []
+    drawn: list[_Failed] = []
+    rest = scored = 0
+    for task, number in run.planned():
+        record = run.rollout(task, number).record()
+        if not record or record.status != "scored":
+            continue
+        scored += 1
+        for result in (result for result in record.criteria_results if result.verdict == "fail"):
+            failed = _Failed(task, number, result)
+            if rule := _by_rule(record, result):
+                counts[rule[0]] += 1
+                is_new = all((each.task, each.rollout) != (task, number) for each in examples)
+                if is_new and sum(each.kind == rule[0] for each in examples) < EXAMPLES_OF_A_RULE:
+                    examples.append(failed.explained(*rule))
+            else:
+                rest += 1
+                drawn.append(failed)
+        if len(drawn) > 2 * sample:
+            drawn = nsmallest(sample, drawn, key=lambda each: each.place)
+    if not scored:
+        raise InputError(f"{run.path} has no scored rollout to explain. Score it first, with `harvey-lab score`.")
+
+    # By rollout, so that one index serves a task's questions, and a provider caches the work.
+    drawn = sorted(nsmallest(sample, drawn, key=lambda each: each.place), key=lambda each: (each.task, each.rollout))
+    analysis = PaidAnalysis("Explaining with", settings, run.path / "explain", terms, console)
+    questions = await _Questions.about(drawn, run, settings, source)
+    answers = await Chooser(analysis).ask_all([partial(questions.choice, failed) for failed in drawn])
+    if answers is None:
+        return None
+    labelled = []
+    for failed, panel in zip(drawn, answers, strict=True):
+        if votes := [str(answer.value["choice"]) for answer in panel]:
+            kind = max(votes, key=votes.count)
+            labelled.append(failed.explained(kind, str(panel[votes.index(kind)].value["explanation"])))
+
+    by_rule, total = counts.total(), counts.total() + rest
+    counts.update(each.kind for each in labelled)
+    stands_for = {kind: rest / len(labelled) if kind in JUDGED_KINDS and labelled else 1 for kind in KINDS}
+    faulty = analysis.folder / "faulty_criteria.txt"
+    write_file(faulty, [_faulty_criteria(run, labelled, settings)])
+    explanation = Explanation(
+        run_id=run.manifest.run_id,
+        created_at=datetime.now(UTC),
+        judges=tuple(settings.named_judges()),
+        failed=total,
+        by_rule=by_rule,
+        sampled=len(labelled),
+        kinds={kind: counts[kind] for kind in KINDS},
+        shares={kind: counts[kind] * stands_for[kind] / (total or 1) for kind in KINDS},
+        failures=(*labelled, *examples),
+        exclude_criteria=str(faulty),
+        spend=analysis.spend,
+        unfinished=analysis.unfinished,
+    )
+    write_file(run.path / "explain.json", [explanation.model_dump_json(indent=2)])
+    return explanation
+
+
+def _by_rule(record: RolloutRecord, result: CriterionResult) -> tuple[str, str] | None:
+    """Give the kind and the explanation, where they need no judge. A limit is why a file is missing, if both hold."""
+    if record.stop_reason in LIMIT_STOPS:
+        return "cut_short", f"The rollout ended with {record.stop_reason}."
+    return ("missing_file", result.reasoning) if result.decided_by == "missing" else None
+
+
+class _Questions:
+    """Makes the question about a failure: the assignment, the work, the relevant passages and the verdict."""
+
+    def __init__(self, run: RunFolder, tasks: Mapping[str, tuple[LabTask, Mapping[str, str]]]) -> None:
+        self._run, self._tasks = run, tasks
+        self._sources = lru_cache(maxsize=2)(lambda task: Sources(tasks[task][1]))
+        self._passages = cache(self._search)
+
+    @classmethod
+    async def about(
+        cls, failures: Iterable[_Failed], run: RunFolder, settings: Settings, source: str | None
+    ) -> "_Questions":
+        tasks = {}
+        for task_id in dict.fromkeys(failed.task for failed in failures):
+            stored = resolve_in_run(run.manifest, task_id, source)
+            task, texts = stored.task, await document_texts(stored, settings)
+            tasks[task_id] = task, all_documents(task, texts) if isinstance(task, AnswerTask) else texts
+        return cls(run, tasks)
+
+    def choice(self, failed: _Failed) -> Choice:
+        task, result = self._tasks[failed.task][0], failed.result
+        # The task's own criterion, since an old record lacks its words; a rule's verdict on an answer has none.
+        criterion = next((each for each in task.criteria if each.id == result.id), result)
+        texts = texts_of(self._run.rollout(failed.task, failed.rollout).work() or Work())
+        seen = {name: text for name, text in texts.items() if name in (result.files or texts)}
+        work = render("submissions", assignment=assignment_of(task), submissions={"The work:": seen})
+        documents, is_whole = self._passages(failed.task, criterion.title, criterion.match_criteria)
+        tail = render("failure", documents=documents, is_whole=is_whole, criteria=[criterion], verdict=result.reasoning)
+        return Choice(Prefix(render("explain"), work), tail, "kind", JUDGED_KINDS)
+
+    def _search(self, task_id: str, title: str, asked: str) -> tuple[Mapping[str, str], bool]:
+        sources = self._sources(task_id)
+        if sources.chars <= SOURCE_CHARS:
+            return sources.texts, True
+        return sources.excerpts(
+            [Query(each.words, title) for each in queries_for(f"{title}\n{asked}")], SOURCE_CHARS
+        ), False
+
+
+def _faulty_criteria(run: RunFolder, labelled: Iterable[Failure], settings: Settings) -> str:
+    found = {(each.task, each.criterion): each for each in labelled if each.kind == "faulty_criterion"}
+    weighed: dict[str, set[str]] = defaultdict(set)
+    for (task, _), each in found.items():
+        record = run.rollout(task, each.rollout).record()
+        weighed[task] |= {result.id for result in (record.criteria_results if record else ()) if result.weight}
+    listed = [
+        ListedCriterion(task=task, criterion=id_, title=each.title, evidence=each.explanation)
+        for (task, id_), each in sorted(found.items())
+    ]
+    already = read_exclusions(settings.exclude_criteria)
+    title = "Criteria that a model found the documents not to support"
+    return exclusion_file(title, with_reasons_to_keep(listed, weighed, already), already)
+
+
+def print_explanation(explanation: Explanation, console: Console) -> None:
+    kinds = sorted(filter(explanation.kinds.get, KINDS), key=lambda kind: -explanation.shares[kind])
+    rows = ([kind, KINDS[kind], f"{explanation.kinds[kind]:,}", percent(explanation.shares[kind])] for kind in kinds)
+    if kinds:
+        print_table(console, ["Kind", "Meaning", "Found", "Share"], rows, text=2)
+        console.print()
+    say(
+        console,
+        f"{counted(explanation.failed, 'criterion', 'criteria')} failed. Rules explain {explanation.by_rule:,}, and "
+        f"{explanation.sampled:,} of the other {explanation.failed - explanation.by_rule:,} are model-labelled.",
+    )
+    if explanation.kinds["faulty_criterion"]:
+        say(console, f"The faulty criteria, as exclude_criteria takes them: {explanation.exclude_criteria}")
+    say(console, f"Spent: {money(explanation.spend.dollars)} on {counted(explanation.spend.calls, 'judge call')}.")
