@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from harvey_lab.models.messages import Json, Message, Request, ToolCall, encode
@@ -48,18 +49,24 @@ class Controls:
 
     def matched(self, *, full: bool) -> Request:
         """Keep the roles, calls and sealed parts."""
-        return replace(self.request, messages=[self._message(each, full) for each in self.request.messages])
+        messages = [each if each in self._ours else self._message(each, full) for each in self.request.messages]
+        return replace(self.request, messages=messages)
 
     def flat(self, *, full: bool) -> Request:
         """Keep only the opening and the size."""
-        system = [each for each in self.request.messages if each.role == "system"]
-        rest = "".join("".join((each.reasoning, *each.visible)) for each in self.request.messages[len(system) :])
-        text = f"{self.assignment}\n\n{filler(rest.replace(self.assignment, '', 1), full=full)}".strip()
-        return replace(self.request, messages=[*system, Message("user", text)])
+        system = [each for each in self._ours if each.role == "system"]
+        others = (each for each in self.request.messages if each not in self._ours)
+        rest = "".join("".join((each.reasoning, *each.visible)) for each in others).replace(self.assignment, "", 1)
+        parts = [self.assignment, filler(rest, full=full), *(each.text for each in self._ours[len(system) :])]
+        return replace(self.request, messages=[*system, Message("user", "\n\n".join(filter(None, parts)))])
+
+    @cached_property
+    def _ours(self) -> list[Message]:
+        """The system prompt, and what we ask after the opening, as for notes. The model did not choose them."""
+        system, asked = ([each for each in self.request.messages if each.role == role] for role in ("system", "user"))
+        return system + asked[1:]
 
     def _message(self, message: Message, full: bool) -> Message:
-        if message.role == "system":
-            return message
         kept = self.assignment if message.role == "user" and self.assignment in message.text else ""
         return Message(
             message.role,

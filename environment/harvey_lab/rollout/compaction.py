@@ -1,17 +1,21 @@
 """A history that outlives the window: before that fills, the model writes notes, and starts afresh from them."""
 
+import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, chain
 
+from harvey_lab.models.failures import CallFailedError
 from harvey_lab.models.messages import Message, Reply
 from harvey_lab.models.usage import tokens_of
 from harvey_lab.rollout.history import CHARS_A_TOKEN, PICTURE_TOKENS, History
-from harvey_lab.rollout.model_calls import ContextFull, Model, RolloutOver
+from harvey_lab.rollout.model_calls import ContextFull, Model, RolloutOver, fills
 from harvey_lab.rollout.rollout import Rollout
 from lab_rubric.text import templates
+
+log = logging.getLogger(__name__)
 
 _PROMPTS = templates("harvey_lab.rollout", "prompts")
 _HELD_BACK = "[This result is held back for want of room. You get it after your notes.]"
@@ -70,9 +74,8 @@ class CompactingHistory(History):
         return min(self._room() // 4, _MOST_RESERVED)
 
     def _ran_into_the_end(self, reply: Reply) -> bool:
-        used = tokens_of(reply.usage)
-        is_at_the_end = bool(self.window) and used.input_tokens + used.output_tokens >= 0.98 * (self.window or 0)
-        return reply.finish == "context_full" or (reply.finish == "length" and is_at_the_end)
+        is_cut_off = reply.finish == "length" or reply.message.may_be_cut_off
+        return reply.finish == "context_full" or (is_cut_off and fills(reply, self.window))
 
     def _learn_window(self, said: str, refused: int) -> None:
         """Providers name the window among other figures: it is the least that exceeds what they have taken."""
@@ -104,22 +107,35 @@ class CompactingHistory(History):
             raise RolloutOver(self._rollout.stop_reason)
 
     async def _ask_for_notes(self) -> str:
-        """The last results have not been sent yet, so they can still be changed without forking the trace."""
-        done, results = _split_results(self.messages)
-        held_back = [replace(result, text=_HELD_BACK, images=()) for result in results]
-        for tail in (results, held_back):
-            messages = self._with_request(done, tail)
-            if tail is results and self.tokens(messages) > self._end() - self._note_tokens():
-                continue
-            with suppress(ContextFull):
+        """Ask for notes on as much of the history as the provider takes."""
+        for messages in self._requests_for_notes():
+            try:
                 reply = (await self._ask(messages, can_shorten=True, for_notes=True)).message
-                if reply.tool_calls and not _notes_in(reply):
-                    refusals = [Message("tool", _NOT_RUN, answers=call) for call in reply.tool_calls]
-                    messages = self._with_request([*messages, reply], refusals)
-                    with suppress(ContextFull):
-                        reply = (await self._ask(messages, can_shorten=True, for_notes=True)).message
-                return _notes_in(reply)
+            except ContextFull as full:
+                refusal = full
+                continue
+            if reply.tool_calls and not _notes_in(reply):
+                refusals = [Message("tool", _NOT_RUN, answers=call) for call in reply.tool_calls]
+                messages = self._with_request([*messages, reply], refusals)
+                with suppress(ContextFull):
+                    reply = (await self._ask(messages, can_shorten=True, for_notes=True)).message
+            return _notes_in(reply)
+        if self.estimate(messages) < self.estimate(_split_results(self.messages)[0][:-1]):
+            raise CallFailedError(f"The request for notes is refused, though a longer one was answered: {refusal}")
+        log.warning("%s: there was no room to ask for notes: %s", self._rollout.stored.task.id, refusal)
         return ""
+
+    def _requests_for_notes(self) -> Iterator[list[Message]]:
+        """Give ever shorter requests. The last results have not been sent, so changing them forks no trace."""
+        done, results = _split_results(self.messages)
+        if self.tokens(whole := self._with_request(done, results)) <= self._end() - self._note_tokens():
+            yield whole
+        held_back = [replace(result, text=_HELD_BACK, images=()) for result in results]
+        yield self._with_request(done, held_back)
+        start, turns = done[: len(self._opening)], list(_turns(done[len(self._opening) :]))
+        while len(turns) > 1 and not self._model.route.user_turns_fork:
+            turns = turns[len(turns) // 2 :]
+            yield self._with_request([*start, *_moved(chain(*turns))], held_back)
 
     def _note_tokens(self) -> int:
         return min(self._room() // 6, _MOST_FOR_NOTES)
@@ -161,8 +177,7 @@ class CompactingHistory(History):
             carried = [reply, *self._fitted(results, left)]
         while turns and self.estimate([*turns[-1], *carried]) <= room:
             carried = [*turns.pop(), *carried]
-        moved = [replace(each, moved=True) if each.role == "assistant" else each for each in carried]
-        return [*system, start(results=()), *moved]
+        return [*system, start(results=()), *_moved(carried)]
 
     def _fitted(self, results: Sequence[Message], tokens: int) -> list[Message]:
         """Within `tokens` in all. What a short result leaves of its share goes to the longer ones."""
@@ -173,6 +188,10 @@ class CompactingHistory(History):
                 fitted[at] = _cut(results[at], share, self._chars_a_token)
             tokens -= self.estimate([fitted[at]])
         return fitted
+
+
+def _moved(messages: Iterable[Message]) -> list[Message]:
+    return [replace(each, moved=True) if each.role == "assistant" else each for each in messages]
 
 
 def _notes_in(reply: Message) -> str:

@@ -2,20 +2,20 @@
 
 import asyncio
 import logging
-import random
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from harvey_lab.errors import LabError
-from harvey_lab.models.blame import BlamedError, settle
+from harvey_lab.models.blame import BlamedError, ModelBlame, retried
 from harvey_lab.models.budget import paid_call
-from harvey_lab.models.client import TRIAL, Client
-from harvey_lab.models.endpoints import Endpoint
-from harvey_lab.models.failures import AccountError, CallFailedError, Cause, OutageError, RejectionError
+from harvey_lab.models.client import Client
+from harvey_lab.models.endpoints import Endpoint, provider_at
+from harvey_lab.models.failures import AccountError, CallFailedError, OutageError, RejectionError
 from harvey_lab.models.messages import Message, Reply, Request
+from harvey_lab.models.prices import context_window
 from harvey_lab.models.transport import Listener
+from harvey_lab.models.usage import tokens_of
 from harvey_lab.rollout.baselines import BASELINES
 from harvey_lab.rollout.clock import Stopwatch
 from harvey_lab.rollout.rollout import Rollout
@@ -27,9 +27,6 @@ SESSION_HEADER = "X-Session-ID"
 """As Verifiers sends it. Routers use it to keep a rollout on one cache."""
 _LAST_WORDS = 10.0
 """Seconds past the lifetime for which a reply is still read, since only its end says what it cost."""
-_ROUNDS = 3
-"""Times that a refusal must repeat before it counts against the model."""
-_NO_PICTURES = re.compile(r"image|vision|multi.?modal", re.IGNORECASE)
 
 Send = Callable[[Request, Listener], Awaitable[Reply]]
 
@@ -75,6 +72,8 @@ class Route:
 
 
 class Model:
+    """Calls one rollout's model, over a route."""
+
     def __init__(self, rollout: Rollout, route: Route) -> None:
         self.route = route
         self._rollout = rollout
@@ -82,9 +81,7 @@ class Model:
         self._base = Request(
             (), rollout.tools, route.sampling, cache_key=rollout.session, continues=bool(rollout.tools)
         )
-        self._answered: Request | None = None
-        """The first request, once the provider has taken it."""
-        self._is_compacting = self._takes_pictures = False
+        self._has_answered = self._is_compacting = False
 
     async def context_window(self) -> int | None:
         return self._rollout.settings.context_window or await self.route.client.context_window(self._base)
@@ -98,61 +95,69 @@ class Model:
             if can_shorten and rejection.is_overflow and rejection.status != 500:
                 raise ContextFull(str(rejection)) from rejection
             reply = await self._settle(rejection, request, can_shorten)
+        # vLLM says that a streamed call is complete when it has run into the end of the window.
+        if reply.finish == "stop" and reply.message.may_be_cut_off and fills(reply, await self.context_window()):
+            return replace(reply, finish="length")
         return reply
 
     def note_answered(self, messages: Sequence[Message]) -> None:
-        """Learn what the provider takes from a request that it has answered, now or in an earlier attempt."""
-        self._answered = self._answered or replace(self._base, messages=tuple(messages))
-        self._takes_pictures = self._takes_pictures or any(message.images for message in messages)
+        """Note that the provider has answered this rollout, now or in an earlier attempt."""
+        self._has_answered = True
 
     async def _settle(self, rejection: RejectionError, request: Request, can_shorten: bool) -> Reply:
-        # The opening holds nothing of the model's making. Until it has been taken, a trial call stands for it.
-        control = self._answered or replace(request, messages=TRIAL, continues=False)
-        waits = self.route.blame_waits(self._rollout.settings.model_retry_waits[:_ROUNDS]) or [0.0]
-        if not self._answered and self.route.client.adapt(rejection, request):
+        route, rollout = self.route, self._rollout
+        # The opening holds nothing of the model's making, so its refusal is as good as a control's.
+        if not self._has_answered and route.client.adapt(rejection, request):
             return await self.ask(request.messages)
+        blame = ModelBlame(
+            send=partial(self._call, route.send),
+            send_control=partial(self._call, route.send_control, is_agents_time=False),
+            adapt=route.client.adapt,
+            window=partial(self._known_window, can_shorten),
+            waits=route.blame_waits(rollout.settings.model_retry_waits),
+            sleep=partial(self._wait, [rejection]),
+        )
         try:
-            return await settle(
-                rejection,
-                request=lambda: self._call(self.route.send, request),
-                control=lambda: self._call(self.route.send_control, control, is_agents_time=False),
-                adapt=lambda failure: self.route.client.adapt(failure, control),
-                waits=waits,
-                sleep=lambda seconds: self._wait(seconds, rejection),
-            )
+            return await blame.settle(rejection, request, rollout.opening[-1].text if self._has_answered else "")
         except BlamedError as blamed:
-            rejection = blamed.rejection
-        cause = _cause(rejection, request)
-        has_written = self._answered or rejection.reply or cause == "malformed_tool_call"
+            rejection, cause = blamed.rejection, blamed.cause
+        has_written = self._has_answered or rejection.is_in_reply or cause == "malformed_tool_call"
         if not has_written and (request.tools or cause != "context_length"):
             # An agent that has done nothing yet is not to blame: more likely, max_tokens exceeds the context.
             raise rejection
-        is_unexplained = cause in ("context_length", "refused")
-        is_first_picture = _has_pictures(request) and not self._takes_pictures
-        if is_unexplained and is_first_picture and not rejection.is_overflow and _NO_PICTURES.search(str(rejection)):
-            raise CallFailedError(f"The model takes no images, so turn `vision` off ({rejection}).", rejection.status)
-        if can_shorten and is_unexplained:
+        if can_shorten and cause == "context_length":
             raise ContextFull(str(rejection))
-        log.warning("%s: scored as %s: %s", self._rollout.stored.task.id, cause, rejection)
+        log.warning("%s: scored as %s: %s", rollout.stored.task.id, cause, rejection)
         raise RolloutOver(cause)
 
+    async def _known_window(self, can_shorten: bool) -> int | None:
+        """Find the window to hold a refusal against. Compaction may learn that a host serves less than the maker."""
+        window, endpoint = await self.context_window(), self.route.client.endpoint
+        is_a_guess = not provider_at(endpoint.base_url) and window == context_window(endpoint.model, endpoint.base_url)
+        return None if can_shorten and is_a_guess else window
+
     async def _call(self, send: Send, request: Request, *, is_agents_time: bool = True) -> Reply:
-        """Until the provider answers or refuses."""
-        waits, tries = iter(self._rollout.settings.model_retry_waits), 1
-        while True:
+        """Call until the provider answers or refuses."""
+        outages: list[CallFailedError] = []
+
+        async def attempt() -> Reply:
             try:
-                return await self._try(send, request, is_agents_time, has_failed=tries > 1)
+                return await self._try(send, request, is_agents_time, has_failed=bool(outages))
             except OutageError as outage:
                 log.warning("%s: a model call failed: %s", self._rollout.stored.task.id, outage)
-                if (wait := next(waits, None)) is None:
-                    if outage.account:
-                        raise AccountError(str(outage), outage.status, outage.account) from None
-                    raise CallFailedError(f"The model failed {tries} times: {outage}", outage.status) from None
-                await self._wait(max(wait * random.uniform(1, 1.25), outage.retry_after), outage)
-                tries += 1
+                outages.append(outage)
+                raise
+
+        try:
+            waits = self._rollout.settings.model_retry_waits
+            return await retried(attempt, waits=waits, sleep=partial(self._wait, outages))
+        except OutageError as outage:
+            if outage.account:
+                raise AccountError(str(outage), outage.status, outage.account) from None
+            raise CallFailedError(f"The model failed {len(outages)} times: {outage}", outage.status) from None
 
     async def _try(self, send: Send, request: Request, is_agents_time: bool, has_failed: bool) -> Reply:
-        """Only a model that is seen to be writing is cut off by the lifetime: silence may yet prove an outage."""
+        """Call once. The lifetime cuts off only a model that is seen writing: silence may yet prove an outage."""
         clock, writing, is_queued = self._rollout.clock, Stopwatch(), False
 
         def heard(progress: bool) -> None:
@@ -173,19 +178,19 @@ class Model:
                 call.dollars = self._charge(failure.reply)
                 raise
             except TimeoutError:
-                if writing.is_running or (is_agents_time and self._answered and not has_failed and not is_queued):
+                if writing.is_running or (is_agents_time and self._has_answered and not has_failed and not is_queued):
                     raise RolloutOver("task_timeout") from None
                 raise CallFailedError("Time ran out waiting for the provider, which had sent no reply.", 504) from None
             call.dollars = self._charge(reply)
         clock.charge(writing.seconds)
         return reply
 
-    async def _wait(self, seconds: float, failure: LabError) -> None:
+    async def _wait(self, failures: Sequence[CallFailedError], seconds: float) -> None:
         try:
             async with self._rollout.clock.deadline():
                 await asyncio.sleep(seconds)
         except TimeoutError:
-            raise CallFailedError(f"Time ran out waiting for the provider: {failure}", 504) from None
+            raise CallFailedError(f"Time ran out waiting for the provider: {failures[-1]}", 504) from None
 
     def _charge(self, reply: Reply | None) -> float | None:
         """Enter a call in the ledger, and give its dollars."""
@@ -197,16 +202,7 @@ class Model:
         return spend.dollars
 
 
-def _has_pictures(request: Request) -> bool:
-    return any(message.images for message in request.messages)
-
-
-def _cause(rejection: RejectionError, request: Request) -> Cause:
-    """Some providers refuse a history that holds the model's own bad call, in words that do not say so."""
-    last = next((message for message in reversed(request.messages) if message.role == "assistant"), None)
-    calls = last.tool_calls if last else ()
-    if rejection.cause == "content_filter" or rejection.is_overflow:
-        return rejection.cause
-    names = {tool["function"]["name"] for tool in request.tools}
-    is_bad = any(call.parsed is None or call.name not in names for call in calls)
-    return "malformed_tool_call" if is_bad else rejection.cause
+def fills(reply: Reply, window: int | None) -> bool:
+    """Say whether a reply, with its request, reaches the end of the window."""
+    used = tokens_of(reply.usage)
+    return window is not None and used.input_tokens + used.output_tokens >= 0.98 * window

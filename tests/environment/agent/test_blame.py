@@ -78,12 +78,17 @@ def test_an_outage_that_lasts_is_an_error(roll, fault):
     assert roll(second_turn(fault, 99), expect=1)[0].status == "error"
 
 
+def refusing_its_words(fault):
+    return lambda request: fault if "rent and notice" in str(request.body) else play([DRAFT], request)
+
+
 @pytest.mark.parametrize(("fault", "reason"), REFUSALS.values(), ids=REFUSALS)
-def test_a_refusal_that_repeats_while_other_requests_are_answered_is_scored(roll, fault, reason):
-    record, model, _ = roll(second_turn(fault, 99))
+def test_a_refusal_that_repeats_while_its_controls_are_answered_is_scored(roll, tmp_path, fault, reason):
+    record, model, _ = roll(refusing_its_words(fault))
     assert (record.reward, record.stop_reason, record.metrics["lab_turns"]) == (0.5, reason, 1)
-    assert [request.turn for request in model.requests] == [0, 1, 0, 1, 0, 1]
-    assert record.cost.model.calls == (6 if "choices" in str(fault.raw) else 3)
+    refused = sum("rent and notice" in str(request.body) for request in model.requests)
+    assert record.cost.model.calls == len(model.requests) - refused * ("choices" not in str(fault.raw))
+    assert "no content yet" not in (tmp_path / "run/traces.jsonl").read_text()
 
 
 def test_a_bad_call_is_the_models_own_even_in_its_first_reply(roll):
@@ -92,10 +97,11 @@ def test_a_bad_call_is_the_models_own_even_in_its_first_reply(roll):
     assert (record.reward, record.stop_reason) == (0, "malformed_tool_call")
 
 
-def test_a_refusal_of_every_request_is_an_error_whatever_it_says(roll):
-    calls = count()
-    record, _, _ = roll(lambda request: fail(400, "Prompt is too long.") if next(calls) else DRAFT, expect=1)
+def test_a_refusal_of_every_later_request_is_an_error_and_the_rollout_goes_on_once_it_is_over(roll):
+    record, _, _ = roll(second_turn(fail(400, "Roles must alternate."), 99), expect=1)
     assert record.status == "error"
+    record, model, _ = roll([DRAFT, FINAL])
+    assert (record.reward, [request.turn for request in model.requests]) == (1, [1, 2])
 
 
 @pytest.mark.parametrize(
@@ -130,7 +136,7 @@ def test_what_servers_really_send_is_read(roll, message):
 def test_retry_after_is_obeyed(roll, monkeypatch):
     waits = []
 
-    async def record(self, seconds, failure):
+    async def record(self, failures, seconds):
         waits.append(seconds)
 
     monkeypatch.setattr("harvey_lab.rollout.model_calls.Model._wait", record)
@@ -200,6 +206,36 @@ def test_the_shared_replies_end_as_they_say(shared_data, two_words, tmp_path):
     assert outcomes == {name: (case["reward"], case.get("stop_reason")) for name, case in cases.items()}
 
 
+@pytest.mark.slow
+def test_the_shared_faults_end_as_they_say(shared_data, two_words, tmp_path):
+    tasks, judge = two_words
+    turns = [
+        call("write", file_path="output/memo.md", content="alpha"),
+        *[call("bash", command="yes MARKED | head -c 35000")] * 2,
+        call("write", file_path="output/memo.md", content="MARKED " + "alpha bravo " * 4500),
+    ]
+    hits = {"long": lambda text: len(text) > 40_000, "history": lambda text: '"tool"' in text}
+    cases, outcomes = json.loads((shared_data / "providers/faults.json").read_text()), {}
+    for name, case in cases.items():
+        lasts, body = [True], case["body"] if isinstance(case["body"], str) else json.dumps(case["body"])
+
+        def is_hit(side, request, case=case, lasts=lasts):
+            hit = hits.get(case["hits"], lambda text: "MARKED" in text)
+            return lasts and case["to"] == side and hit(json.dumps(request.body))
+
+        turn, reply = Turn(raw=body, status=case["status"]), Reply(raw=body.encode(), status=case["status"])
+        judge.fault = lambda request, is_hit=is_hit, reply=reply: reply if is_hit("judge", request) else None
+        with ScriptedModel(lambda r, is_hit=is_hit, turn=turn: turn if is_hit("model", r) else play(turns, r)) as model:
+            flags = [*run_flags(tasks, tmp_path / name, model, judge), "--judge-model", name]
+            harvey_lab(*flags, expect=int(case["reward"] is None))
+            (record,) = records(tmp_path / name)
+            outcomes[name] = (record.reward, record.stop_reason if "stop_reason" in case else None)
+            lasts.clear()
+            harvey_lab(*flags)
+        assert records(tmp_path / name)[0].reward == (1 if case["reward"] is None else case["reward"])
+    assert outcomes == {name: (case["reward"], case.get("stop_reason")) for name, case in cases.items()}
+
+
 def counted_up_to(window):
     return lambda request: {"prompt_tokens": min(window, len(json.dumps(request.body)) // 4), "completion_tokens": 9}
 
@@ -217,7 +253,7 @@ def test_thinking_that_a_template_leaves_out_is_not_taken_for_truncation(roll):
     assert record.reward == 0.5
 
 
-@pytest.mark.parametrize("text", ['<tool_call>\n{"name": "bash"', '{"name": "read", "arguments": {}}', "[TOOL_CALLS]"])
+@pytest.mark.parametrize("text", ['<tool_call>\n{"name": "bash"', "[TOOL_CALLS]"])
 def test_tool_calls_that_arrive_as_text_are_named(roll, text):
     record, _, printed = roll([say(text)])
     assert (record.reward, record.metrics["lab_tool_calls_as_text"]) == (0, 1) and "parser" in printed

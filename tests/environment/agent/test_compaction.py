@@ -332,3 +332,44 @@ def test_a_line_that_is_cut_to_fit_names_a_tool_that_can_show_the_rest(read_long
     (tmp_path / "tasks/law/memo/documents/0.txt").write_text("word " * 7000)
     _, model, _ = read_long(script, context="compact", context_window=12_000)
     assert model.requests[1].results[0].endswith("`bash` can print a long line in parts.]")
+
+
+def asks_for_notes(request):
+    return "Write those notes" in str(request.body["messages"][-1])
+
+
+def refusing_notes(refusal, is_refused=lambda request: True):
+    def script(request):
+        if asks_for_notes(request):
+            return refusal if is_refused(request) else say("I have counted.")
+        return say("Done.") if "(compaction" in request.user else call("bash", command="seq 100001 100600")
+
+    return script
+
+
+@pytest.mark.parametrize("words", ["Bad request.", "Flagged by moderation.", "The prompt is too long."])
+def test_a_provider_that_refuses_every_request_for_notes_gives_an_error(roll, words):
+    script, usage = refusing_notes(fail(400, words)), {"completion_tokens": 9}
+    record, _, _ = roll(script, expect=1, usage=usage, context="compact", context_window=12_000)
+    assert record.status == "error" and words.rstrip(".") in record.error
+
+
+def test_notes_are_taken_on_the_later_turns_if_the_whole_history_leaves_no_room(roll):
+    script = refusing_notes(fail(400, "The prompt is too long."), lambda request: request.turn > 2)
+    _, model, _ = roll(script, context="compact", context_window=12_000, usage={"completion_tokens": 9})
+    assert "I have counted." in model.requests[-1].user
+
+
+@pytest.mark.parametrize(("context", "reason"), [("compact", "agent_completed"), ("stop", "max_tokens")])
+def test_a_call_that_vllm_cut_off_at_the_windows_end_is_not_taken_for_whole(roll, context, reason):
+    def script(request):
+        if asks_for_notes(request) or "(compaction" in request.user:
+            return say("Done.")
+        if request.turn > 1:
+            return fail(400, "Unterminated string starting at: line 1 column 12")
+        return call("write", raw='{"content": "The rent') if request.turn else call("bash", command="true")
+
+    def usage(request):
+        return {"prompt_tokens": 3000, "completion_tokens": 9000 if request.turn == 1 else 9}
+
+    assert roll(script, usage=usage, context=context, context_window=12_000)[0].stop_reason == reason
