@@ -212,7 +212,7 @@ def _print_tasks(source: "Source", tasks: "list[LabTask]") -> None:
 
 def _play(source: "Source", task_ids: list[str], sandbox: str) -> int:
     from harvey_lab.rollout.baselines import has_solution
-    from harvey_lab.runs.oracle import play_solutions
+    from harvey_lab.runs.task_check import play_solutions
 
     solved = [task for task in map(source.task, task_ids) if has_solution(task)]
     failures = play_solutions(source, solved, sandbox)

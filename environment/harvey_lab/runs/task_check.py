@@ -1,19 +1,28 @@
 """Finds all that is wrong with tasks, with no key and no network: `harvey-lab tasks check`."""
 
 import asyncio
+import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from harvey_lab.errors import InputError, SandboxUnavailableError
-from harvey_lab.scoring.answers.offline import check_reply, verifies
-from harvey_lab.scoring.answers.prompting import all_documents, reference_reply
+from harvey_lab.records.folder import RolloutFolder, RunFolder
+from harvey_lab.records.journal import Journal
+from harvey_lab.runs.evaluate import RunRequest, evaluate
+from harvey_lab.runs.run import Progress, RunOptions
+from harvey_lab.sandboxes.choice import get_launcher
+from harvey_lab.scoring.answers import all_documents, check_reply, reference_reply, verifies
 from harvey_lab.scoring.collect import document_texts
 from harvey_lab.scoring.exclusions import check_exclusions
+from harvey_lab.scoring.preflight import judge_calls
 from harvey_lab.scoring.quote_sources import missing_sources
-from harvey_lab.settings import Settings
+from harvey_lab.scoring.score import score_work
+from harvey_lab.settings import Settings, parse_settings
 from harvey_lab.tasks.faults import Fault
 from harvey_lab.tasks.files import plain_text
-from harvey_lab.tasks.model import AnswerTask, StoredTask
+from harvey_lab.tasks.model import AnswerTask, DeliverableTask, LabTask, StoredTask
 from harvey_lab.tasks.sources import Source
 from lab_rubric.exclusions import read_exclusions
 from lab_rubric.quotes import LONGEST, SHORTEST
@@ -79,7 +88,13 @@ def _texts(stored: StoredTask, settings: Settings) -> Mapping[str, str]:
     documents = stored.documents
     if all(name.lower().endswith((".txt", ".md")) for name in documents.files):
         return {name: text for name in documents.files if (text := plain_text(documents.root / name)) is not None}
-    return asyncio.run(document_texts(stored, settings))
+    return asyncio.run(_parse(stored, settings))
+
+
+async def _parse(stored: StoredTask, settings: Settings) -> Mapping[str, str]:
+    # Said aloud, since the first sandbox may need minutes to build its image.
+    await get_launcher(settings, lambda text: print(text, file=sys.stderr))
+    return await document_texts(stored, settings)
 
 
 def _quote_faults(task: AnswerTask, sources: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -94,3 +109,35 @@ def _quote_faults(task: AnswerTask, sources: Sequence[str]) -> Iterator[tuple[st
         for result in check_reply(task, reference_reply(task) or "", sources).results:
             if result.verdict != "pass":
                 yield "reference_answer", f"fails “{result.title}”. {result.reasoning}"
+
+
+def play_solutions(source: Source, tasks: Sequence[LabTask], sandbox: str) -> list[str]:
+    """Name each missing file and failed check. No judge is called, so criteria without a check are not decided."""
+    return asyncio.run(_play(source, tasks, parse_settings({"sandbox": sandbox}))) if tasks else []
+
+
+async def _play(source: Source, tasks: Sequence[LabTask], settings: Settings) -> list[str]:
+    with tempfile.TemporaryDirectory(prefix="harvey-lab-") as scratch:
+        run = RunFolder(Path(scratch))
+        await evaluate(
+            RunRequest("oracle", settings, options=RunOptions(score=False), output=run.path), source, tasks, Progress()
+        )
+        return [
+            f"{task.id}: solution: {fault}"
+            for task in tasks
+            for fault in await _solution_faults(source.store(task.id), run.rollout(task.id, 1), settings)
+        ]
+
+
+async def _solution_faults(stored: StoredTask, folder: RolloutFolder, settings: Settings) -> list[str]:
+    work, task = folder.work(), stored.task
+    if work is None:
+        record = folder.record()
+        return [f"could not be played: {record.error if record else 'the run stopped'}"]
+    faults = [f"{file.name} is {file.status}. {file.problem}" for file in work.deliverables if file.status != "ok"]
+    if isinstance(task, DeliverableTask):
+        task = task.model_copy(update={"criteria": tuple(criterion for criterion in task.criteria if criterion.check)})
+    if (isinstance(task, DeliverableTask) and not task.criteria) or judge_calls(task, settings):
+        return faults
+    record = await score_work(replace(stored, task=task), work, settings, Journal())
+    return faults + [f"fails {r.id} ({r.title}): {r.reasoning}" for r in record.criteria_results if r.verdict != "pass"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import TypeVar
+from unicodedata import normalize
 
 from harvey_lab.errors import InputError
 from harvey_lab.settings import JudgeSettings
@@ -31,7 +32,7 @@ def check_exclusions(tasks: Iterable[LabTask], settings: JudgeSettings) -> None:
 
 
 def _loosely(name: str) -> str:
-    return " ".join(name.replace("\\", "/").split()).strip("/").casefold()
+    return " ".join(normalize("NFKC", name).replace("\\", "/").split()).strip("/").casefold()
 
 
 def as_scored(task: _Task, settings: JudgeSettings) -> _Task:

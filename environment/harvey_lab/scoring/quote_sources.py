@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 
-from harvey_lab.scoring.answers.prompting import all_documents
+from harvey_lab.scoring.answers import all_documents
 from harvey_lab.scoring.collect import document_texts
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.faults import Fault, TaskFaultError
