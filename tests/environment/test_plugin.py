@@ -14,6 +14,7 @@ from harvey_lab.sandboxes.docker.engine import Engine
 from harvey_lab.settings import Settings
 from support.command_line import episodes, harvey_lab, run_flags
 from support.engines import require_docker
+from support.episodes import one_episode
 from support.model import ScriptedModel, call
 from support.stock import network_helper, sandbox_image, stock_image
 from support.task_files import criterion, write_rows, write_task
@@ -23,13 +24,6 @@ def verifiers_command(name, *arguments, cwd):
     command = [Path(sys.executable).with_name(name), *map(str, arguments), "--no-rich"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
     assert done.returncode == 0, done.stderr[-3000:]
-
-
-async def play(env, model):
-    client = vf.EvalClientConfig(base_url=model.base_url, api_key_var="NO_SUCH_KEY")
-    (slot,) = env.slots(next(iter(env.taskset)))
-    async with env.serving():
-        return await env.run_slot(slot, vf.ModelContext(model=model.name, client=client))
 
 
 def configured(tasks, settings, **env):
@@ -68,7 +62,7 @@ def test_a_tasks_identity_does_not_depend_on_its_place_in_a_selection():
 
 async def test_from_python_a_rollout_is_scored_and_can_keep_its_files(memo_tasks, memo_model, word_judge, tmp_path):
     env = configured(memo_tasks, word_judge.settings(sandbox="local"), save_dir=str(tmp_path / "kept"))
-    (trace,) = (await play(env, memo_model)).traces
+    (trace,) = (await one_episode(env, memo_model)).traces
     assert (trace.ok, trace.reward, trace.metrics["lab_criteria_passed"], trace.num_branches) == (True, 0.75, 3, 1)
     assert trace.extra_usage[0].input_tokens == 4000
     (kept,) = (tmp_path / "kept/rollouts/law/memo").iterdir()
@@ -82,12 +76,12 @@ async def test_a_baseline_sends_each_reply_once_through_the_interception_server(
     (tmp_path / "law/memo/solution").mkdir()
     (tmp_path / "law/memo/solution/solve.sh").write_text("echo The rent is due. > output/memo.md")
     baseline = SimpleNamespace(name=model, base_url="http://127.0.0.1:9")
-    (trace,) = (await play(load_environment(tasks=tmp_path, sandbox="local"), baseline)).traces
+    (trace,) = (await one_episode(load_environment(tasks=tmp_path, sandbox="local"), baseline)).traces
     assert (trace.ok, trace.reward, [each.error for each in trace.calls]) == (True, reward, [None] * calls)
 
 
 async def test_a_missing_judge_key_is_found_before_the_model_is_paid(memo_tasks, memo_model):
-    episode = await play(load_environment(tasks=memo_tasks, sandbox="local"), memo_model)
+    episode = await one_episode(load_environment(tasks=memo_tasks, sandbox="local"), memo_model)
     assert (episode.ok, memo_model.requests) == (False, [])
     assert "DEEPSEEK_API_KEY" in episode.errors[0].message
 
@@ -95,20 +89,20 @@ async def test_a_missing_judge_key_is_found_before_the_model_is_paid(memo_tasks,
 async def test_verifiers_scoring_timeout_is_an_error_and_not_a_zero(memo_tasks, memo_model, word_judge):
     word_judge.delay = 2
     env = configured(memo_tasks, word_judge.settings(sandbox="local"), agent={"timeout": {"scoring": 0.3}})
-    episode = await play(env, memo_model)
+    episode = await one_episode(env, memo_model)
     assert (episode.ok, episode.traces[0].rewards) == (False, {"lab_reward": None})
 
 
 async def test_verifiers_own_turn_limit_gives_a_score(memo_tasks, memo_model, word_judge):
     env = configured(memo_tasks, word_judge.settings(sandbox="local"), agent={"max_turns": 1})
-    (trace,) = (await play(env, memo_model)).traces
+    (trace,) = (await one_episode(env, memo_model)).traces
     assert (trace.ok, trace.reward, trace.metrics["lab_hit_max_turns"]) == (True, 0.75, 1)
 
 
 async def test_an_answer_task_opens_no_sandbox(tmp_path, word_judge):
     rows = write_rows(tmp_path / "questions.jsonl", {"prompt": "Is a seal needed?", "reference_answer": "No."})
     with ScriptedModel() as model:
-        episode = await play(load_environment(tasks=rows, **word_judge.settings(sandbox="e2b")), model)
+        episode = await one_episode(load_environment(tasks=rows, **word_judge.settings(sandbox="e2b")), model)
     assert (episode.ok, episode.traces[0].reward, "tools" in model.requests[0].body) == (True, 1, False)
 
 
@@ -142,7 +136,7 @@ async def test_verifiers_bash_harness_plays_the_same_task(memo_tasks, word_judge
     env = configured(memo_tasks, word_judge.settings(sandbox="local"), agent=agent, save_dir=str(tmp_path / "kept"))
     command = "ls skills/docx/SKILL.md && (cat documents/lease.txt; echo repair) > output/memo.md"
     with ScriptedModel([call("bash", command=f"{command}; {then}")]) as model:
-        episode = await play(env, model)
+        episode = await one_episode(env, model)
     assert episode.ok, [*episode.errors, *episode.traces[0].errors]
     (trace,) = episode.traces
     assert (trace.reward, trace.stop_condition, trace.metrics["lab_tool_calls_bash"]) == (0.5, reason, 1)
@@ -161,6 +155,6 @@ async def test_another_harness_that_names_no_image_gets_ours():
 
 async def test_another_harness_may_not_run_commands_on_the_host(memo_tasks, memo_model, word_judge):
     agent = {"harness": {"id": "bash"}, "runtime": {"type": "subprocess"}}
-    episode = await play(configured(memo_tasks, word_judge.settings(sandbox="local"), agent=agent), memo_model)
+    episode = await one_episode(configured(memo_tasks, word_judge.settings(sandbox="local"), agent=agent), memo_model)
     assert (episode.ok, memo_model.requests) == (False, [])
     assert "on this machine" in episode.errors[0].message

@@ -6,9 +6,11 @@ import re
 
 import pytest
 import verifiers.v1 as vf
+from verifiers.v1.clients.client import SESSION_ID_HEADER
 
 from harvey_lab import verifiers_internals as internals
 from harvey_lab.plugin.env import EmptyRuntime
+from harvey_lab.rollout.model_calls import SESSION_HEADER
 from support.command_line import episodes, harvey_lab, run_flags
 
 
@@ -22,7 +24,7 @@ def test_the_generic_classes_are_verifiers_own():
 
 
 def test_the_session_header_is_the_one_that_routers_pin_a_rollout_by():
-    assert internals.SESSION_ID_HEADER == "X-Session-ID"
+    assert SESSION_HEADER == SESSION_ID_HEADER
 
 
 def test_a_clients_key_and_headers_are_resolved_from_the_environment(monkeypatch):
@@ -39,8 +41,8 @@ def test_primes_login_is_read_from_the_home_folder(monkeypatch, tmp_path):
     assert internals.load_prime_config() == {"api_key": "k"}
 
 
-def test_the_config_that_vf_replay_reads_has_the_fields_that_we_fill():
-    assert {"env", "model", "client", "sampling", "num_rollouts", "push"} <= internals.EvalConfig.model_fields.keys()
+def test_an_episode_that_failed_before_it_began_needs_only_its_task():
+    assert vf.Episode(task=internals.TraceTask(type="Task", data=vf.TaskData())).ok is False
 
 
 def test_the_env_server_and_its_client_take_what_we_give_them():

@@ -14,7 +14,7 @@ _CLOSING = re.compile(r"(\s|[\],]|</?[|｜]?[\w:|｜▁]+>)*")
 """What may follow a call's last argument."""
 _NAMED_IN_JSON = re.compile(r'\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?(?:"name"|"arguments"|"parameters")\s*:')
 _NAMED_BEFORE_JSON = re.compile(
-    r"(?:functions\.|\[TOOL_CALLS\]|<function=|tool.sep.>|tool.call.begin.>)(\w+)[^{}]{0,80}?(?=\{)"
+    r"(?:functions\.|\[TOOL_CALLS\]|<function=|tool.sep.>|tool.call.begin.>)(?!functions?\b)(\w+)[^{}]{0,80}?(?=\{)"
 )
 _NAMED_IN_XML = re.compile(r'(?:<function=|invoke name="|<tool_call>\s*)(\w+)"?>?\s*<[^<>]*(?:parameter|arg_key)')
 _XML_END = re.compile(r"</[^<>]*(parameter|arg_value)>(\s*</[^<>]+>)+\s*\Z")

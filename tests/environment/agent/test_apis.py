@@ -113,7 +113,8 @@ def test_both_ways_give_the_same_messages_reward_and_metrics(memo_tasks, word_ju
 
     def as_text(message):
         parts = message.get("content")
-        return message | {"content": parts[0]["text"]} if isinstance(parts, list) else message
+        # Verifiers names a result's tool only where the API does.
+        return message | {"name": None} | ({"content": parts[0]["text"]} if isinstance(parts, list) else {})
 
     def outcome(trace):
         nodes = [(node.get("parent"), node["sampled"], as_text(node["message"])) for node in trace["nodes"]]

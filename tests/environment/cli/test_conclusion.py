@@ -34,7 +34,7 @@ def test_the_summary_has_the_work_and_cost_of_rollouts_that_were_cut_off(memo_ta
     assert sorted((r.status, r.cost.model.calls) for r in records(out)) == [("error", 1), ("unjudged", 2)]
     memo_model.script, word_judge.fault = script, lambda request: None
     harvey_lab(*flags)
-    assert (sorted(record.cost.model.calls for record in records(out)), len(episodes(out))) == ([2, 3], 2)
+    assert (sorted(record.cost.model.calls for record in records(out)), len(episodes(out))) == ([2, 2], 2)
 
 
 def test_the_report_is_finished_first(memo_tasks, tmp_path, monkeypatch):

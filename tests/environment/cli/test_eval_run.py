@@ -27,7 +27,7 @@ def test_the_samples_need_no_key(tmp_path, model, reward):
 @pytest.mark.parametrize(
     ("flags", "remedy"),
     [
-        (["-k", "ABSENT_KEY"], "set ABSENT_KEY in the environment or in .env"),
+        (["-k", "ABSENT_KEY"], "ABSENT_KEY is not set"),
         (["--judge-key-var", "ABSENT_KEY"], "ABSENT_KEY"),
         (["-k", "sk-a-real-key"], "not the key itself"),
         (["-b", "localhost:8000"], "http://"),
@@ -53,7 +53,7 @@ def test_the_samples_need_no_key(tmp_path, model, reward):
 def test_what_is_missing_or_mistyped_is_found_before_any_call(
     memo_tasks, memo_model, word_judge, tmp_path, monkeypatch, flags, remedy
 ):
-    monkeypatch.setenv("PASTED_KEY", "sk-a-real-key\r")
+    monkeypatch.setenv("PASTED_KEY", "sk-a-real\nkey")
     text = harvey_lab(*run_flags(memo_tasks, tmp_path / "run", memo_model, word_judge), *flags, expect=2).text
     assert remedy in text and "sk-a-real-key" not in text
     assert (memo_model.requests, word_judge.requests, (tmp_path / "run").exists()) == ([], [], False)
@@ -136,3 +136,20 @@ def test_doctor_looks_for_the_checkers_key_too():
     checker = {"base_url": "http://127.0.0.1:9/v1", "key_var": "CHECKER_KEY"}
     arguments = json.dumps({"hallucination_check": "gate", "checker": checker})
     assert "Set CHECKER_KEY" in harvey_lab("doctor", "--sandbox", "local", "-a", arguments).text
+
+
+def test_a_run_does_not_import_verifiers(memo_tasks, memo_model, word_judge, tmp_path):
+    flags = map(str, run_flags(memo_tasks, tmp_path / "run", memo_model, word_judge))
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "harvey_lab", *flags], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and " harvey_lab.rollout.loop" in done.stderr and " verifiers" not in done.stderr
+
+
+def test_set_takes_json_or_else_text_and_refuses_two_values(memo_tasks, tmp_path):
+    flags = ["eval", "run", "-m", "nop", "--tasks", memo_tasks, "--sandbox", "local", "-o", tmp_path / "run"]
+    harvey_lab(*flags, "--preset", "train", "--set", "max_turns=5", "--set", "context=stop", "--set", "reminders=false")
+    saved = json.loads((tmp_path / "run/run.json").read_text())["settings"]
+    assert [saved[name] for name in ("preset", "max_turns", "context", "reminders")] == ["train", 5, "stop", False]
+    assert "two values" in harvey_lab(*flags, "--set", "max_turns=5", "-a", '{"max_turns": 6}', expect=2).text
+    assert "Did you mean 'max_turns'" in harvey_lab(*flags, "--set", "max-turn=5", expect=2).text

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import threading
 import time
 
@@ -67,32 +69,66 @@ def test_an_unknown_price_is_unknown_and_not_zero(flags, tmp_path):
     assert not {"lab_cost_usd", "lab_model_cost_usd"} & record.metrics.keys()
 
 
-def test_a_failed_attempt_counts(flags, prices, memo_model, tmp_path):
+def test_a_rollout_that_was_resumed_costs_what_both_attempts_paid(flags, prices, memo_model, tmp_path):
     script = memo_model.script
     memo_model.script = lambda request: play([*script, fail(503)], request)
     harvey_lab(*flags, *prices, expect=1)
     memo_model.script = script
     harvey_lab(*flags, *prices)
-    assert records(tmp_path / "run")[0].cost.model.dollars == pytest.approx(3 * TURN)
+    assert records(tmp_path / "run")[0].cost.model.dollars == pytest.approx(2 * TURN)
 
 
-def test_no_rollout_starts_past_the_budget_even_after_a_resume(flags, prices, memo_model, tmp_path):
-    budgeted = [*flags, *prices, "-r", "6", "-c", "1", "--max-cost", 5 * TURN]
+def spent(out):
+    return sum(rollout.cost().dollars for rollout in RunFolder(out).rollouts())
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_cap_pauses_rollouts_within_one_call_and_a_higher_one_finishes_them(
+    flags, prices, memo_model, tmp_path, workers
+):
+    memo_model.script *= 3
+    capped = [*flags, *prices, "-r", "8", "-c", "8", "--workers", workers, "--max-cost"]
     for _ in range(2):
-        assert "--max-cost" in harvey_lab(*budgeted, expect=1).text
-        assert ([record.status for record in records(tmp_path / "run")], len(memo_model.requests)) == (
-            ["scored"] * 3,
-            6,
-        )
+        assert "--max-cost" in harvey_lab(*capped, 9.5 * TURN, expect=1).text
+        assert len(memo_model.requests) == 10 and spent(tmp_path / "run") < 10.5 * TURN
+    harvey_lab(*capped, 100)
+    assert ([record.reward for record in records(tmp_path / "run")], len(memo_model.requests)) == ([0.75] * 8, 32)
 
 
-def test_a_budget_that_cannot_be_counted_stops_the_run_until_it_can(flags, prices, memo_model, tmp_path):
-    budgeted = [*flags, "-r", "3", "-c", "1", "--max-cost", 3 * TURN]
-    assert "a price is unknown" in harvey_lab(*budgeted, expect=1).text
-    assert len(memo_model.requests) == 2
-    assert RunFolder(tmp_path / "run").stop().kind == "unknown_price"
-    assert "is spent" in harvey_lab(*budgeted, *prices, expect=1).text
-    assert len(memo_model.requests) == 4
+def test_a_cap_covers_the_judge(flags, prices, word_judge, tmp_path):
+    harvey_lab(*flags, *prices, "--max-cost", 2 * TURN + 1.5 * VERDICT, expect=1)
+    assert (RunFolder(tmp_path / "run").stop().kind, len(word_judge.requests) <= 2) == ("max_cost", True)
+
+
+def test_a_cap_that_cannot_be_counted_stops_the_run_until_it_can(flags, prices, memo_model, tmp_path):
+    capped = [*flags, "-r", "3", "--max-cost", 3 * TURN]
+    assert "a price is unknown" in harvey_lab(*capped, expect=1).text
+    assert (len(memo_model.requests), RunFolder(tmp_path / "run").stop().kind) == (1, "unknown_price")
+    assert "is spent" in harvey_lab(*capped, *prices, expect=1).text
+    assert len(memo_model.requests) == 3
+
+
+SCORE_MANY = """
+import json, sys, uuid, harvey_lab
+try:
+    while True:
+        with harvey_lab.open_rollout("law/memo", **json.loads(sys.argv[1])) as rollout:
+            rollout.call("write", {"file_path": "output/memo.md", "content": uuid.uuid4().hex})
+            rollout.score()
+except harvey_lab.LabError as error:
+    print(error)
+"""
+
+
+@pytest.mark.slow
+def test_processes_that_share_a_save_dir_share_its_judge_budget(memo_tasks, prices, word_judge, tmp_path):
+    word_judge.delay = 0.05
+    given = word_judge.settings(sandbox="local", judge_budget=29.5 * VERDICT, prices=str(prices[1]))
+    given |= {"tasks": str(memo_tasks), "save_dir": str(tmp_path / "saved")}
+    command = [sys.executable, "-c", SCORE_MANY, json.dumps(given)]
+    trainers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(4)]
+    assert all("judge budget" in trainer.communicate()[0] for trainer in trainers)
+    assert len(word_judge.requests) == 30
 
 
 def one_slow_rollout(memo_model, out, until):
@@ -111,12 +147,6 @@ def one_slow_rollout(memo_model, out, until):
         return play(script, request)
 
     memo_model.script = reply
-
-
-def test_what_rollouts_under_way_have_spent_counts_against_the_budget(flags, prices, memo_model, tmp_path):
-    one_slow_rollout(memo_model, tmp_path / "run", until="scores.json")
-    harvey_lab(*flags, *prices, "-r", "3", "-c", "2", "--max-cost", 5 * TURN, expect=1)
-    assert [record.status for record in records(tmp_path / "run")] == ["scored"] * 2
 
 
 def test_a_spent_judge_budget_keeps_the_work_under_way_and_starts_no_more(

@@ -222,7 +222,7 @@ def test_one_tasks_id_may_extend_anothers_unless_their_files_would_mix(tmp_path,
     assert "among the files of" in harvey_lab(*flags, expect=2).text
 
 
-def test_work_that_a_kill_left_only_in_the_episode_is_not_played_again(flags, out, memo_model):
+def test_work_that_a_kill_left_only_in_the_transcript_is_not_played_again(flags, out, memo_model):
     harvey_lab(*flags, "--no-score", expect=1)
     for name in ("work.json", "unscored.json"):
         (out / "rollouts/law/memo/1" / name).unlink()

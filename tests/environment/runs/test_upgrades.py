@@ -50,19 +50,6 @@ def test_a_finished_resume_leaves_the_report_alone_unless_something_changed(flag
     assert json.loads((tmp_path / "run/summary.json").read_text())["submitter"] == "A firm"
 
 
-@pytest.mark.parametrize(
-    ("stored", "read"),
-    [
-        ("local:568eb14571915d6e", "local"),
-        ("harvey-lab-sandbox:2859f00b614f517b", "docker"),
-        ("sha256:0a1b", "sha256:0a1b"),
-    ],
-)
-def test_a_sandbox_that_the_first_release_hashed_is_read_by_its_kind(stored, read):
-    agent = versions.declared({}, {"prompt": "dbec73d51d67322b", "sandbox": stored, "skills": "edited"}, answers=False)
-    assert agent["agent"] == {"prompt": "v1", "sandbox": read, "skills": "edited", "tools": "v1"}
-
-
 def test_rollouts_that_all_differ_from_the_manifest_unrank_the_run(tmp_path):
     begun, later = (FINGERPRINT.model_copy(update={"parser": {"version": version}}) for version in "12")
     add_rollout(start_run(tmp_path / "run", ["law/a"], fingerprint=begun), "law/a", "P", fingerprint=later)

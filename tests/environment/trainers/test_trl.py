@@ -34,7 +34,7 @@ def sandboxes():
 
 def test_a_row_holds_the_prompt_of_its_rollout(memo):
     (row,) = TrlAdapter(**memo).dataset
-    with open_rollout(row["task"], sandbox_minutes=0, **memo) as rollout:
+    with open_rollout(row["task"], **memo) as rollout:
         assert row["prompt"] == rollout.messages
 
 
@@ -70,7 +70,7 @@ async def test_an_answer_task_has_no_tools_and_its_reply_is_scored():
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ({"context": "compact"}, "one history of text"),
+        ({"context": "compact"}, "cannot compact"),
         ({"selection": {"limit": 0}}, "selection: limit"),
         ({"max_turn": 3}, "max_turns"),
         ({"panel": [{"base_url": "http://127.0.0.1:9/v1", "key_var": "UNSET_KEY"}]}, "UNSET_KEY"),
