@@ -2,7 +2,18 @@
 
 from lab_rubric.errors import InputError, LabError
 
-__all__ = ["InputError", "LabError", "SandboxBrokenError", "SandboxLostError", "SandboxUnavailableError"]
+__all__ = [
+    "InputError",
+    "LabError",
+    "ModelRefusedError",
+    "SandboxBrokenError",
+    "SandboxLostError",
+    "SandboxUnavailableError",
+]
+
+
+class ModelRefusedError(LabError):
+    """The provider of the model, or of its sub-model, will refuse every rollout until the user acts."""
 
 
 class SandboxUnavailableError(InputError):

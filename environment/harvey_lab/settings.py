@@ -34,6 +34,7 @@ from lab_rubric.exclusions import exclusions_identity, read_exclusions
 from lab_rubric.prompting import JUDGE_VERSION, VERSION, custom_identity
 from lab_rubric.reward import RewardSettings, RewardWeights
 from lab_rubric.text import read_text
+from lab_tools.schemas import OUTPUT_CHARS
 
 
 class Moves(Enum):
@@ -182,6 +183,13 @@ LAB_AA: dict[str, Any] = {
 }
 """The settings that score most like Artificial Analysis, whose headline is then `lab_mean_all_pass_gated`."""
 
+SELF = "self"
+"""As the `sub_model`, it stands for the model under test, with the run's own address and sampling."""
+NAME_A_SUB_MODEL = (
+    "Name a `sub_model`, given as a judge is. It cannot be the model under test here: in training the sub-model must "
+    "stay frozen, and we cannot call the model of another loop or agent."
+)
+
 PRESETS: dict[str, dict[str, Any]] = {
     "standard": {},
     "upstream": {**UPSTREAM, "file_names": "best_effort", "finish_tool": True, "sandbox_minutes": 0},
@@ -199,6 +207,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "context": "compact",
         "reminders": True,
     },
+    "diligence": {
+        "context": "compact",
+        "reminders": True,
+        "finish_tool": True,
+        "sandbox_minutes": 0,
+        "sub_model": SELF,
+    },
 }
 
 
@@ -211,15 +226,20 @@ class SandboxSettings(BaseModel):
     """An image made by `harvey-lab image build`, in place of the one built on first use."""
     bash_timeout: Annotated[float, Moves.LIMITS] = Field(default=120, gt=0, le=86_400)
     """Seconds that one tool call may take."""
-    max_output_chars: Annotated[int, Moves.LIMITS] = Field(default=40_000, ge=200)
-    """Where a tool's output is cut. The cut says how to get the rest."""
+    max_output_chars: Annotated[int | None, Moves.LIMITS] = Field(default=None, ge=200)
+    """Where a tool's output is cut. Unset, that is 40,000, and 120,000 for a source that the window has room for."""
+
+    @property
+    def output_chars(self) -> int:
+        """Where any output but a source's is cut."""
+        return self.max_output_chars or OUTPUT_CHARS
 
 
 class RolloutSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
-    preset: Annotated[Literal["standard", "upstream", "lab-aa", "train"], Moves.NOTHING] = "standard"
-    """`upstream` follows LAB's own harness, `lab-aa` Artificial Analysis's; `train` is for RL. Settings override it."""
+    preset: Annotated[Literal["standard", "upstream", "lab-aa", "train", "diligence"], Moves.NOTHING] = "standard"
+    """`upstream` follows LAB, `lab-aa` Artificial Analysis; `train` is for RL, `diligence` for data rooms."""
     max_turns: Annotated[int, Moves.LIMITS] = Field(200, ge=1)
     """Model replies in one rollout."""
     sandbox_minutes: Annotated[float | None, Moves.LIMITS] = Field(17, ge=0)
@@ -236,6 +256,12 @@ class RolloutSettings(BaseModel):
     """Offer a seventh tool, `finish`, which checks the deliverables and ends the rollout."""
     vision: Annotated[bool, Moves.PLAY] = False
     """`read` returns an image for a picture or a PDF's page. The model must take images."""
+    sub_model: Annotated[Judge | None, Moves.PLAY] = None
+    """The model that the agent's code can `ask`, given as a judge is. `self` is the model under test."""
+    sub_calls: Annotated[int, Moves.PLAY] = Field(3000, ge=0)
+    """The most prompts that one rollout may put to the sub-model."""
+    sub_concurrency: Annotated[int, Moves.NOTHING] = Field(64, ge=1)
+    """Sub-model calls at once for the whole process. It backs off under 429."""
     model_timeout: Annotated[float, Moves.NOTHING] = Field(600, gt=0)
     """Seconds of silence after which a model call counts as failed."""
     model_retry_waits: Annotated[list[NonNegativeFloat], Moves.NOTHING] = [2, 5, 15, 30, 60, 120, 240]
@@ -248,6 +274,25 @@ class RolloutSettings(BaseModel):
     """`best_effort` lets a file with a similar name take the place of a missing deliverable."""
     audit_quotes: Annotated[bool, Moves.NOTHING] = True
     """Look for the deliverables' quotations in the task's documents. The reward does not depend on it."""
+
+    @field_validator("sub_model")
+    @classmethod
+    def _self_stands_alone(cls, sub_model: Judge | None) -> Judge | None:
+        if sub_model and sub_model.model == SELF and sub_model != Judge(model=SELF):
+            raise ValueError(f"`{SELF}` has the run's address and sampling. To give others, name the model")
+        return sub_model
+
+    @property
+    def asks_itself(self) -> bool:
+        """Whether the sub-model is the model under test."""
+        return self.sub_model is not None and self.sub_model.model == SELF
+
+    def sub_model_fields(self) -> dict[str, JsonValue]:
+        """Give what a named sub-model's requests hold. Unlike a judge, it is not asked for JSON."""
+        if self.sub_model is None or self.asks_itself:
+            return {}
+        fields, typed = self.sub_model.request_fields(), self.sub_model.extra_body
+        return {name: value for name, value in fields.items() if name != "response_format" or name in typed}
 
 
 class Settings(JudgeSettings, SandboxSettings, RolloutSettings):

@@ -55,7 +55,7 @@ def agent_prompt(folder):
         "another harness": (Settings(), None),
     }
     return {
-        name: vars(opening(stored, settings, facts=found, documents={}, guidance=None))
+        name: [each.text for each in opening(stored, settings, facts=found, documents={}, guidance=None)]
         for name, (settings, found) in cases.items()
     }
 

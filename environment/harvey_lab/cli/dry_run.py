@@ -28,6 +28,10 @@ def print_plan(request: RunRequest, source: Source, tasks: Sequence[LabTask], ea
     print(printable(f"Tasks: {source.task_set}."))
     print(f"{counted(len(tasks), 'task')}, {rollouts}, {counted(judge.calls, 'judge call')}. Nothing was run.")
     basis = f"It is the mean of {counted(pilot.rollouts, 'rollout')} in {earlier}." if pilot else ASSUMPTIONS
-    checker = sum([each.checker for each in forecasts] * request.rollouts, Spend())
-    check = f", checker {money(checker.dollars)} ({counted(checker.calls, 'call')})" if checker.calls else ""
-    print(printable(f"Rough cost: model {money(model.dollars)}, judge {money(judge.dollars)}{check}. {basis}"))
+    others = ""
+    for name in ("checker", "sub_model"):
+        if (spend := sum([getattr(each, name) for each in forecasts] * request.rollouts, Spend())).calls:
+            others += f", {name.replace('_', '-')} {money(spend.dollars)} ({counted(spend.calls, 'call')})"
+    if "sub-model" in others and not pilot:
+        basis += " The sub-model is taken to read every document once, as far as `sub_calls` allows."
+    print(printable(f"Rough cost: model {money(model.dollars)}, judge {money(judge.dollars)}{others}. {basis}"))

@@ -5,16 +5,17 @@ from typing import Any
 import verifiers.v1 as vf
 from pydantic import BaseModel, PrivateAttr, model_validator
 
-from harvey_lab.errors import SandboxLostError
+from harvey_lab.errors import ModelRefusedError, SandboxLostError
 from harvey_lab.models.endpoints import Endpoint, team_header
 from harvey_lab.models.failures import CallFailedError
 from harvey_lab.models.messages import ApiChoice
 from harvey_lab.plugin.routes import Intercepted, Training
 from harvey_lab.records.migration import without_retired
 from harvey_lab.rollout.baselines import BASELINES
-from harvey_lab.rollout.loop import ModelRefusedError, play
+from harvey_lab.rollout.loop import play
 from harvey_lab.rollout.rollout import Rollout
 from harvey_lab.rollout.text_calls import UnparsedCallError
+from harvey_lab.settings import NAME_A_SUB_MODEL
 from harvey_lab.verifiers_internals import Trace, resolve_api_key, resolve_headers
 
 
@@ -79,6 +80,11 @@ class HarveyLabHarness(vf.Harness[HarveyLabHarnessConfig]):
         provider = Endpoint(ctx.model, client.base_url, resolve_api_key(client), api, headers)
         sampling = ctx.sampling.model_dump(exclude_none=True)
         kind = Training if client.type == "train" else Intercepted
+        if rollout.sub_model:
+            if kind is Training and rollout.settings.asks_itself:
+                raise vf.TaskError(NAME_A_SUB_MODEL)
+            if ctx.model not in BASELINES:
+                rollout.sub_model.use_model_under_test(provider, client.api_key_var, sampling)
         try:
             await play(
                 rollout, kind(rollout, provider, client.api_key_var, sampling, trace=trace, url=endpoint, secret=secret)

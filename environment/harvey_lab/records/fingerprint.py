@@ -10,6 +10,7 @@ import parse_doc
 from harvey_lab.records import versions
 from harvey_lab.records.model import Fingerprint
 from harvey_lab.settings import Moves, Settings, moving
+from lab_tools.schemas import OUTPUT_CHARS
 from lab_tools.versions import SKILLS
 
 
@@ -21,7 +22,9 @@ def parser_part(settings: Settings, version: str = parse_doc.VERSION) -> dict[st
 def agent_part(settings: Settings, sandbox: str, tools: str, skills: str) -> dict[str, JsonValue]:
     part: dict[str, JsonValue] = {"prompt": versions.AGENT_PROMPT, "sandbox": sandbox, "tools": tools, "skills": skills}
     chosen = [name for name in moving(Moves.PLAY) if getattr(settings, name) != Settings.model_fields[name].default]
-    return part | _pick(settings, [*moving(Moves.LIMITS), *chosen])
+    # An explicit limit cuts sources too, even where it equals the default for other output.
+    part |= {"source_chars": OUTPUT_CHARS} if settings.max_output_chars == OUTPUT_CHARS else {}
+    return part | _pick(settings, [*moving(Moves.LIMITS), *chosen]) | {"max_output_chars": settings.output_chars}
 
 
 def answer_part() -> dict[str, JsonValue]:
@@ -96,7 +99,10 @@ def differences(now: JsonValue, before: JsonValue, name: str = "") -> Iterator[s
 
 
 def _pick(settings: Settings, names: Iterable[str]) -> dict[str, JsonValue]:
-    return {name: getattr(settings, name) for name in names}
+    picked = {name: getattr(settings, name) for name in names}
+    if sub_model := picked.get("sub_model"):  # As with a judge, its address and key decide nothing.
+        picked["sub_model"] = {"model": sub_model.model, **settings.sub_model_fields()}
+    return picked
 
 
 def _show(value: JsonValue) -> str:

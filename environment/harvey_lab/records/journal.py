@@ -116,6 +116,12 @@ class Ledger:
         entry = Cost(
             wall_clock_seconds=seconds, model=model, compaction=model if for_compaction else Spend(), sandbox=sandbox
         )
+        self._enter(entry)
+
+    def add_sub_call(self, spend: Spend) -> None:
+        self._enter(Cost(sub_model=spend))
+
+    def _enter(self, entry: Cost) -> None:
         self.total += entry
         if self._path:
             append_line(self._path, entry)

@@ -36,20 +36,26 @@ def migrated(model: type[M], stored: Any) -> M:
 
 def without_retired(config: Mapping[str, Any]) -> Stored:
     """Drop from saved settings, or from a config that Verifiers saved, what no longer exists."""
-    return {name: value for name, value in config.items() if name not in _RETIRED}
+    kept = {name: value for name, value in config.items() if name not in _RETIRED}
+    return _without_old_default(kept) if "judge_notes" in config else kept
+
+
+def _without_old_default(settings: Stored) -> Stored:
+    """Format 1 saved 40,000 for a `max_output_chars` that was not given."""
+    return {name: value for name, value in settings.items() if (name, value) != ("max_output_chars", 40_000)}
 
 
 def _changes(old: BaseModel) -> Stored:
     if isinstance(old, Work):
         return {"agent": _agent(old.agent, answers=old.reply is not None)}
     if isinstance(old, Start):
-        return {"settings": without_retired(old.settings)}
+        return {"settings": _without_old_default(without_retired(old.settings))}
     if isinstance(old, RolloutRecord):
         return {"fingerprint": _declared(old.fingerprint, answers=old.kind == "answer")}
     assert isinstance(old, Manifest)
     return {
         "fingerprint": _declared(old.fingerprint, answers=has_answers(old.groups)),
-        "settings": {"finish_tool": False} | without_retired(old.settings),
+        "settings": {"finish_tool": False} | _without_old_default(without_retired(old.settings)),
         "preset_names": old.preset_names if "preset_names" in old.model_fields_set else _FIRST_UPSTREAM_PRESET,
         "ignores_weights": old.settings.get("judge_notes", "v1") == "v1",
     }
@@ -89,7 +95,7 @@ def settings_in(fingerprint: Fingerprint) -> Stored:
     }
     if isinstance(judges := fingerprint.judge.get("judges"), list):
         settings["panel"] = [_judge_sending(fields) for fields in judges if isinstance(fields, dict)]
-    return settings
+    return _without_old_default(settings)
 
 
 def _judge_sending(fields: Stored) -> Stored:

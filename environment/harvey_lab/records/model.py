@@ -1,8 +1,9 @@
 """What a run folder stores: its manifest, and each rollout's start, work and record."""
 
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field, JsonValue
 
@@ -12,6 +13,7 @@ from lab_rubric.results import CriterionResult, Flag, Spend
 
 FORMAT_VERSION = 2
 
+_MOST_FOLDERS = 100
 LIMIT_STOPS = ("max_turns", "sandbox_lifetime", "context_length", "max_tokens", "task_timeout")
 """Stop reasons that mean a limit cut the rollout short. What it wrote is still scored."""
 
@@ -45,6 +47,7 @@ class Cost(Frozen):
     model: Spend = Spend()
     compaction: Spend = Spend()
     """The part of `model` that went on writing notes."""
+    sub_model: Spend = Spend()
     judge: Spend = Spend()
     checker: Spend = Spend()
     sandbox: SandboxSpend = SandboxSpend()
@@ -58,6 +61,7 @@ class Cost(Frozen):
             wall_clock_seconds=self.wall_clock_seconds + other.wall_clock_seconds,
             model=model,
             compaction=self.compaction + other.compaction,
+            sub_model=self.sub_model + other.sub_model,
             judge=self.judge + other.judge,
             checker=self.checker + other.checker,
             sandbox=SandboxSpend(
@@ -69,15 +73,40 @@ class Cost(Frozen):
     @property
     def dollars(self) -> float | None:
         """The total, or None when any part's price is unknown."""
-        parts = [self.model.dollars, self.judge.dollars, self.checker.dollars, self.sandbox.dollars]
+        parts = [part.dollars for part in (self.model, self.sub_model, self.judge, self.checker, self.sandbox)]
         return None if None in parts else sum(part or 0.0 for part in parts)
 
 
 class Coverage(Frozen):
-    """LAB's `doc_coverage`: how many of the task's documents the agent opened with `read`."""
+    """LAB's `doc_coverage`: how much of the task's documents `read`, `parse-doc` and `lab.documents` gave out."""
 
     documents_read: int = 0
     total_documents: int = 0
+    chars_read: int = 0
+    total_chars: int = 0
+    folders: dict[str, "Coverage"] = {}
+    """The same for each folder, to the greatest depth that gives no more than 100. Empty if there is only one."""
+
+    @classmethod
+    def of(cls, names: Collection[str], lengths: Mapping[str, int], given: Mapping[str, int]) -> "Coverage":
+        """`lengths` and `given` are each document's characters: in all, and those that the agent got."""
+
+        def count(some: Collection[str]) -> dict[str, Any]:
+            return {
+                "documents_read": sum(name in given for name in some),
+                "total_documents": len(some),
+                "chars_read": sum(given.get(name, 0) for name in some),
+                "total_chars": sum(lengths.get(name, 0) for name in some),
+            }
+
+        for depth in range(max((name.count("/") for name in names), default=0), -1, -1):
+            folders: dict[str, list[str]] = {}
+            for name in names:
+                folders.setdefault("/".join(name.split("/")[:-1][:depth]) or ".", []).append(name)
+            if len(folders) <= _MOST_FOLDERS:
+                break
+        by_folder = {folder: cls(**count(some)) for folder, some in sorted(folders.items()) if len(folders) > 1}
+        return cls(**count(names), folders=by_folder)
 
 
 class Start(Frozen):
@@ -129,6 +158,8 @@ class Work(Parsed):
     tool_calls: dict[str, int] = {}
     turns: int = 0
     compactions: int = 0
+    sub_calls: dict[int, int] = {}
+    """The prompts put to the sub-model, by turn."""
     calls_as_text: bool = False
     """Whether the model's last reply made no call, and spelt one out."""
     sandbox_seconds: float = 0.0

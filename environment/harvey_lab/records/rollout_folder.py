@@ -67,6 +67,10 @@ class RolloutFolder:
         return self.path / "spend.jsonl"
 
     @property
+    def sub_calls(self) -> Path:
+        return self.path / "sub_calls.jsonl"
+
+    @property
     def transcript_file(self) -> Path:
         return self.path / "transcript.jsonl"
 

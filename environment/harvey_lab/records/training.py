@@ -213,7 +213,7 @@ def describe_found(path: Path, found: Found) -> Manifest:
     arguments = latest.settings or _vf_eval_settings(path) or settings_in(fingerprint)
     try:
         # To describe a setting, the file that it names is read.
-        foreign = set(untrusted(arguments, latest.signature)) - {"panel", "checker"}
+        foreign = set(untrusted(arguments, latest.signature)) - {"panel", "checker", "sub_model"}
         settings = parse_settings({name: value for name, value in arguments.items() if name not in foreign})
         departed = departures(settings)
         if not fingerprint.judge:

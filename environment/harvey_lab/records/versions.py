@@ -1,6 +1,6 @@
 """Declared versions, which stand in a fingerprint for behaviour. docs/reference/versions.md says when to raise one."""
 
-AGENT_PROMPT = "v1"
+AGENT_PROMPT = "v2"
 """The system prompt of a task with deliverables."""
 ANSWER_PROMPT = "v1"
 """The messages of an answer task."""

@@ -17,11 +17,11 @@ COST_FORMAT_VERSION = 1
 
 CostKey = Literal["rollout", "task", "area"]
 
-_OPTIONAL_PARTS = ("checker", "compaction")
+_OPTIONAL_PARTS = ("checker", "compaction", "sub_model")
 
 
 class Tokens(Spend):
-    """The model's, the judges' or the checker's share of a bill."""
+    """One caller's share of a bill: the model's, the sub-model's, the judges' or the checker's."""
 
     cache_hit_rate: float | None
     known_dollars: float
@@ -46,6 +46,8 @@ class Bill(Frozen):
     model: Tokens
     compaction: Tokens | None = None
     """The part of `model` that was spent on notes. None if there was none."""
+    sub_model: Tokens | None = None
+    """None if `ask` made no call."""
     judge: Tokens
     checker: Tokens | None = None
     """None if the hallucination check made no call."""
@@ -53,7 +55,8 @@ class Bill(Frozen):
 
     @property
     def callers(self) -> dict[str, Tokens]:
-        return {"model": self.model, "judge": self.judge} | ({"checker": self.checker} if self.checker else {})
+        callers = {"model": self.model, "sub-model": self.sub_model, "judge": self.judge, "checker": self.checker}
+        return {name: tokens for name, tokens in callers.items() if tokens}
 
     @property
     def parts(self) -> dict[str, Tokens | SandboxTime]:
@@ -104,8 +107,9 @@ def add_up(outcomes: Sequence[Outcome]) -> Bill:
     model, judge = _tokens([cost.model for cost in costs]), _tokens([cost.judge for cost in costs])
     dollars, known = _sum([cost.sandbox.dollars for cost in costs])
     sandbox = SandboxTime(seconds=fsum(cost.sandbox.seconds for cost in costs), dollars=dollars, known_dollars=known)
-    checker = _tokens([cost.checker for cost in costs])
-    total, _ = _sum([model.dollars, judge.dollars, checker.dollars, sandbox.dollars])
+    checker, sub_model = _tokens([cost.checker for cost in costs]), _tokens([cost.sub_model for cost in costs])
+    parts: list[Tokens | SandboxTime] = [model, sub_model, judge, checker, sandbox]
+    total, _ = _sum([part.dollars for part in parts])
     compaction = _tokens([cost.compaction for cost in costs])
     passed = sum(outcome.record.n_passed or 0 for outcome in ran if outcome.status == "scored")
     return Bill(
@@ -113,12 +117,13 @@ def add_up(outcomes: Sequence[Outcome]) -> Bill:
         unscored=sum(outcome.status != "scored" for outcome in ran),
         unpriced=sum(cost.dollars is None for cost in costs),
         dollars=total,
-        known_dollars=fsum([model.known_dollars, judge.known_dollars, checker.known_dollars, sandbox.known_dollars]),
+        known_dollars=fsum(part.known_dollars for part in parts),
         criteria_passed=passed,
         dollars_per_passed_criterion=total / passed if total is not None and passed else None,
         wall_clock_seconds=fsum(cost.wall_clock_seconds for cost in costs),
         model=model,
         compaction=compaction if compaction.calls else None,
+        sub_model=sub_model if sub_model.calls else None,
         judge=judge,
         checker=checker if checker.calls else None,
         sandbox=sandbox,

@@ -16,7 +16,7 @@ from harvey_lab.models.messages import Json, Message, Reply, ToolCall
 from harvey_lab.records.model import RolloutRecord
 from harvey_lab.rollout.rollout import Rollout, describe_start
 from harvey_lab.scoring.preflight import check_ready
-from harvey_lab.settings import Settings, parse_settings
+from harvey_lab.settings import NAME_A_SUB_MODEL, Settings, parse_settings
 from harvey_lab.tasks.model import AnswerTask
 from harvey_lab.tasks.sources import open_source, open_task
 
@@ -25,7 +25,10 @@ def driven_settings(arguments: Mapping[str, Any]) -> Settings:
     """Parse settings for a loop that keeps the history itself, which we therefore cannot compact."""
     if arguments.get("context") == "compact":
         raise InputError("Your loop keeps the history, so we cannot compact it. Leave out `context`.")
-    return parse_settings({**arguments, "context": "stop"})
+    settings = parse_settings({**arguments, "context": "stop"})
+    if settings.asks_itself:
+        raise InputError(NAME_A_SUB_MODEL)
+    return settings
 
 
 class DrivenRollout:

@@ -8,12 +8,11 @@ from harvey_lab.models.adaptation import REPLY_LIMITS
 from harvey_lab.models.messages import Message, Reply
 from harvey_lab.models.usage import tokens_of
 from harvey_lab.rollout.model_calls import ContextFull, Model, RolloutOver
+from harvey_lab.rollout.rollout import CHARS_A_TOKEN as CHARS_A_TOKEN
 from harvey_lab.rollout.rollout import Rollout
 
 PICTURE_TOKENS = 1_500
 _MESSAGE_TOKENS = 8
-CHARS_A_TOKEN = 3.5
-"""Legal prose has more. A model whose own counts show fewer is taken at its word."""
 
 
 class History:

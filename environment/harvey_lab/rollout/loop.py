@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from harvey_lab.errors import LabError
+from harvey_lab.errors import ModelRefusedError
 from harvey_lab.models.address import ModelAddress
 from harvey_lab.models.budget import Budget, capped
 from harvey_lab.models.failures import AccountError, remedy
@@ -21,15 +21,13 @@ from lab_rubric.frozen import Frozen
 from lab_rubric.results import Spend
 
 
-class ModelRefusedError(LabError):
-    """The provider will refuse every rollout until the user acts."""
-
-
 async def play_to_work(rollout: Rollout, address: ModelAddress | None, sampling: dict[str, JsonValue]) -> None:
     """Take a rollout of a run from where it stopped to its saved work. A baseline has no address."""
     try:
         await rollout.open(resume=address is not None)
         if address and rollout.needs_model:
+            if rollout.sub_model:
+                rollout.sub_model.use_model_under_test(address.endpoint(), address.key_var, sampling)
             await play(rollout, Route(rollout, address.endpoint(), address.key_var, sampling))
         elif rollout.needs_model:
             script = replies(rollout.start.model, rollout.stored.task)
@@ -75,7 +73,7 @@ async def play(rollout: Rollout, route: Route) -> None:
 
 async def _history(rollout: Rollout, model: Model) -> History:
     compacts = rollout.settings.context == "compact"
-    if model.is_free or not rollout.tools or not (compacts or rollout.settings.reminders):
+    if model.is_free or not rollout.tools or not (compacts or rollout.settings.reminders or rollout.has_long_source):
         return History(rollout, model, None)
     if saved := rollout.transcript.replay("window"):
         window = saved["tokens"]

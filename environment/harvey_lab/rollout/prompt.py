@@ -50,7 +50,7 @@ def reminder(settings: Settings, turns: int, seconds_left: float, context: tuple
         used, window = context
         left = max(0, window - used - added // _CHARS_A_TOKEN)
         # In a small window, two long results must not be able to leap over the warning.
-        if left <= max(window / 4, min(window / 2, 2 * settings.max_output_chars / _CHARS_A_TOKEN)):
+        if left <= max(window / 4, min(window / 2, 2 * settings.output_chars / _CHARS_A_TOKEN)):
             tokens_left = left
     if not few_turns and not little_time and tokens_left is None:
         return ""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
@@ -26,6 +26,7 @@ from harvey_lab.records.transcript import Transcript, saved_message, saved_reply
 from harvey_lab.records.trust import sign
 from harvey_lab.rollout.clock import Clock
 from harvey_lab.rollout.prompt import opening, reminder
+from harvey_lab.rollout.sub_model import SubModel
 from harvey_lab.rollout.text_calls import UnparsedCallError, ends_in_a_call, spells_out_a_call
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.client import Sandbox, ToolResult
@@ -43,6 +44,8 @@ from lab_tools.schemas import TOOL_NAMES, TOOL_OPTIONS, tool_schemas
 
 MOST_CALLS = 64
 """Of one reply's tool calls, those that are run."""
+CHARS_A_TOKEN = 3.5
+"""Legal prose has more. A model whose own counts show fewer is taken at its word."""
 _FINISH_REFUSALS = 2
 """A model that calls `finish` once more than this, with nothing mended, has given up."""
 
@@ -98,6 +101,7 @@ class Rollout:
         """Set once the agent's part is over."""
         self.context: tuple[int, int] | None = None
         """Tokens in the model's history, and the most that it can come to, where they are known."""
+        self.sub_model: SubModel | None = None
         self._label = {"model": start.model, **label}
         self._journal = Journal()
         self._sandbox: Sandbox | None = None
@@ -110,7 +114,9 @@ class Rollout:
         self._finish_refused_in: set[int] = set()
         """The turns in which those faults were given. Within one, the model has had no chance to mend them."""
         self._tool_calls: Counter[str] = Counter()
-        self._documents_read: set[str] = set()
+        self._coverage = Coverage(total_documents=len(stored.documents.files))
+        self._chars = 0
+        """Of the history, for a caller whose replies come with no count of tokens."""
 
     @classmethod
     def in_save_dir(cls, stored: StoredTask, settings: Settings, start: Start, save_dir: Path | None) -> "Rollout":
@@ -130,12 +136,15 @@ class Rollout:
         await check_quote_sources(stored, settings)
         is_answer = isinstance(stored.task, AnswerTask)
         documents = await document_texts(stored, settings) if is_answer else {}
-        if not is_answer:
+        if not isinstance(stored.task, AnswerTask):
+            if settings.sub_model:
+                saved = self.folder.sub_calls if self.folder else None
+                self.sub_model = await asyncio.to_thread(SubModel, settings, self.ledger, saved)
             launcher = await get_launcher(settings)
             self.ledger.hold(launcher.name)
             self._sandbox, self._facts = await launcher.open(stored.documents, settings), launcher.facts
             options = tuple(option for option in TOOL_OPTIONS if getattr(settings, option))
-            await self._sandbox.enable(options)
+            await self._sandbox.enable(options, stored.task.deliverables, self.sub_model and self.sub_model.ask)
             self.tools = tool_schemas(settings.bash_timeout, settings.max_output_chars, options)
         self.opening = opening(stored, settings, facts=self._facts, documents=documents, guidance=guidance)
         self.transcript = Transcript(self.folder.transcript_file if self.folder else None, resume=resume)
@@ -156,6 +165,12 @@ class Rollout:
             )
         self.transcript.extend(self.opening)
         self.clock = Clock(settings, sandboxed=not is_answer)
+
+    @property
+    def has_long_source(self) -> bool:
+        """Whether how much `read` gives can depend on the room in the model's window."""
+        lengths = self._sandbox.lengths.values() if self._sandbox and not self.settings.max_output_chars else ()
+        return any(length > self.settings.output_chars for length in lengths)
 
     def stop(self, reason: str) -> None:
         """End the agent's part, unless it has ended already. What it wrote is scored."""
@@ -206,6 +221,9 @@ class Rollout:
         """Run the calls of a saved reply, and give a result for each. Raises `SandboxLostError`."""
         self.turns += 1
         self._last_reply = reply
+        self._chars += reply.message.chars
+        if self.sub_model:
+            self.sub_model.turn = self.turns
         self._check_time()
         if reply.finish == "context_full":
             self.stop("context_length")
@@ -215,7 +233,7 @@ class Rollout:
             if saved and saved["stop"] is None:
                 # It is run only for what it leaves in the sandbox, so no limit that it met the first time ends it.
                 self.clock.reading = (0.0, 0.0)
-            result = await self._run(call) if position < MOST_CALLS else _not_run(position, len(calls))
+            result = await self._run(call, added) if position < MOST_CALLS else _not_run(position, len(calls))
             if saved:
                 results.append(self._replayed(saved, call))
                 added += len(results[-1].text)
@@ -232,6 +250,7 @@ class Rollout:
         if not calls:
             self._end_turn(reply)
         self.transcript.extend(results)
+        self._chars += added
         return results
 
     def _replayed(self, saved: Json, call: ToolCall) -> Message:
@@ -254,13 +273,21 @@ class Rollout:
         if self.clock.seconds_left <= 0:
             self.stop(self.clock.first_limit)
 
-    async def _run(self, call: ToolCall) -> ToolResult:
+    def _room(self, added: int) -> int | None:
+        """Give the characters that one source may take: half of what the window has left after `added` more."""
+        if self.context:
+            return int(((self.context[1] - self.context[0]) * CHARS_A_TOKEN - added) / 2)
+        if window := self.settings.context_window:
+            return int((window * CHARS_A_TOKEN - sum(each.chars for each in self.opening) - self._chars - added) / 2)
+        return None
+
+    async def _run(self, call: ToolCall, added: int) -> ToolResult:
         self._check_time()
         if not self.tools:
             return ToolResult("Error: this assignment has no tools.")
         if self.stop_reason:
             return self._ended
-        self.count(call.name, call.parsed)
+        self.count(call.name)
         is_finish = call.name == "finish" and self.settings.finish_tool
         if call.parsed is None and not is_finish:
             return ToolResult(f"Error: the arguments of {call.name} must be one JSON object.")
@@ -269,12 +296,14 @@ class Rollout:
         try:
             async with self.clock.deadline():
                 if is_finish:
-                    return await self._finish(give_up=arguments.get("give_up") is True)
-                result = await sandbox.run(call.name, arguments, self.clock.lifetime_left)
+                    return await self._finish(give_up=str(arguments.get("give_up")).lower() == "true")
+                result = await sandbox.run(call.name, arguments, self.clock.lifetime_left, self._room(added))
             if not result.time_up:
                 return result
             self.stop("sandbox_lifetime")
         except TimeoutError:
+            if self.sub_model:
+                self.sub_model.raise_if_down()
             self.stop("task_timeout")
         except SandboxBrokenError:
             self.stop("sandbox_broken")
@@ -298,7 +327,7 @@ class Rollout:
             if faults and len(self._finish_refused_in) <= _FINISH_REFUSALS:
                 hints = [f"{path} will not be assessed under that name, in that folder." for path in found.misplaced]
                 lines = [*faults, *hints, "Mend this and call finish again, or set give_up to end as things are."]
-                return ToolResult("\n".join(lines)[: self.settings.max_output_chars])
+                return ToolResult("\n".join(lines)[: self.settings.output_chars])
         self.stop("agent_completed")
         return ToolResult("The assignment has ended, and your work is handed in.")
 
@@ -331,12 +360,9 @@ class Rollout:
         self.transcript.add("files", files=files)
         return files
 
-    def count(self, tool: str, arguments: Json | None) -> None:
+    def count(self, tool: str, arguments: Json | None = None) -> None:
         known = tool in TOOL_NAMES or (tool == "finish" and self.settings.finish_tool)
         self._tool_calls[tool if known else "other"] += 1
-        if tool == "read" and arguments:
-            path = str(PurePosixPath(str(arguments.get("file_path")))).removeprefix("/workspace/")
-            self._documents_read |= self.stored.documents.files.keys() & {path, path.removeprefix("documents/")}
 
     async def collect(self, reply: str | None = None) -> Work:
         """Collect the deliverables, free the sandbox and hand in the work. `reply` replaces the last turn's text."""
@@ -348,6 +374,8 @@ class Rollout:
         if not isinstance(task, AnswerTask):
             # It is kept, so that a caller who was cancelled after the sandbox had gone can ask again.
             if self._collection is None:
+                if self.sub_model:
+                    await self.sub_model.finish()
                 request, output = collect_request(task, self.settings), self.folder.output if self.folder else None
                 self._collection = await self._open_sandbox.collect(request, output)
             await self.close()
@@ -368,9 +396,8 @@ class Rollout:
             "turns": self.turns,
             "compactions": self.compactions,
             "sandbox_seconds": self.ledger.sandbox_seconds,
-            "coverage": Coverage(
-                documents_read=len(self._documents_read), total_documents=len(self.stored.documents.files)
-            ),
+            "coverage": self._coverage,
+            "sub_calls": dict(+self.sub_model.calls) if self.sub_model else {},
             "cost": self.ledger.total,
             "agent": agent,
         }
@@ -420,6 +447,7 @@ class Rollout:
         """Free the sandbox. Safe to repeat."""
         sandbox, self._sandbox = self._sandbox, None
         if sandbox:
+            self._coverage = Coverage.of(self.stored.documents.files, sandbox.lengths, sandbox.given)
             await asyncio.shield(sandbox.close())
             self.ledger.hold(None)
 

@@ -15,6 +15,7 @@ from harvey_lab.records.folder import RunFolder
 from harvey_lab.rollout.baselines import has_solution, needs_judge
 from harvey_lab.rollout.loop import play_to_work
 from harvey_lab.rollout.rollout import agent_fingerprint
+from harvey_lab.rollout.sub_model import sub_model_endpoint
 from harvey_lab.runs.manifest import as_begun, describe_run
 from harvey_lab.runs.outside_agent import command_player
 from harvey_lab.runs.run import Outcome, Player, Progress, Run, RunOptions
@@ -22,7 +23,7 @@ from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.scoring import answers
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.scoring.quote_sources import check_quote_sources, checks_quotes
-from harvey_lab.settings import Settings
+from harvey_lab.settings import NAME_A_SUB_MODEL, Settings
 from harvey_lab.tasks.faults import Fault, TaskFaultError
 from harvey_lab.tasks.model import LabTask, StoredTask
 from harvey_lab.tasks.sources import Source
@@ -158,6 +159,11 @@ def check_model(request: RunRequest, tasks: Sequence[LabTask]) -> None:
         )
     if request.address and any(map(answers.needs_model, tasks)):
         request.address.endpoint()
+    settings = request.settings
+    if settings.asks_itself and request.agent_command:
+        raise InputError(NAME_A_SUB_MODEL)
+    if settings.sub_model and not settings.asks_itself:
+        sub_model_endpoint(settings.sub_model)
 
 
 async def _store(

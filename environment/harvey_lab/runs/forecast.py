@@ -20,6 +20,7 @@ from lab_rubric.results import Spend
 TURNS = 30
 MEMO_TOKENS = 19_000
 """The median agent-written LAB memo has 74,000 characters."""
+_SLICE_CHARS = 40_000
 ASSUMPTIONS = (
     f"It assumes {TURNS} turns that read up to 150,000 tokens of documents and write {MEMO_TOKENS:,}, and only the "
     "caching that each endpoint is known to give; an answer is one short turn. A real bill can be several times more "
@@ -34,6 +35,7 @@ class Forecast:
     model: Spend
     judge: Spend
     checker: Spend
+    sub_model: Spend
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,16 @@ class Pilot:
     same_judges: bool
     checker: Spend
     """The mean for a scored rollout, if the pilot had this checker."""
+    sub_model: Spend
+    """The mean for a rollout, with no price."""
 
     @classmethod
     def read(cls, path: Path, request: RunRequest) -> "Pilot":
         run = RunFolder(path)
-        rollouts, model, judge, checks = 0, Spend(), Spend(), []
+        rollouts, model, judge, asked, checks = 0, Spend(), Spend(), Spend(), []
         for record in run.records():
             if record.status != "error" and record.cost.model.calls:
-                rollouts, model = rollouts + 1, model + record.cost.model
+                rollouts, model, asked = rollouts + 1, model + record.cost.model, asked + record.cost.sub_model
                 judge += record.cost.judge if record.status == "scored" else Spend()
                 checks += [record.cost.checker] if "lab_checker_calls" in record.metrics else []
         if not model.input_tokens:
@@ -69,7 +73,8 @@ class Pilot:
         same_judges = saved.settings.get("panel") == request.settings.model_dump(mode="json")["panel"]
         same_checker = saved.fingerprint.judge.get("checker") == request.settings.judge_fingerprint().get("checker")
         checker = _times(sum(checks, Spend()), 1 / len(checks)) if checks and same_checker else Spend()
-        return cls(rollouts, model, judge, same_model, same_judges, checker)
+        sub_model = _times(asked, 1 / rollouts).model_copy(update={"dollars": None})
+        return cls(rollouts, model, judge, same_model, same_judges, checker, sub_model)
 
 
 def forecast(task: LabTask, document_bytes: int, request: RunRequest, pilot: Pilot | None = None) -> Forecast:
@@ -89,7 +94,21 @@ def forecast(task: LabTask, document_bytes: int, request: RunRequest, pilot: Pil
     checker = Spend()
     if is_checked(task, settings):
         checker = pilot.checker if pilot and pilot.checker.calls else _check(document_bytes, request, prices)
-    return Forecast(model, sum((_times(call, each) for call in judges), Spend()), checker)
+    asked = Spend() if isinstance(task, AnswerTask) else _sub_calls(document_bytes, request, prices, pilot)
+    return Forecast(model, sum((_times(call, each) for call in judges), Spend()), checker, asked)
+
+
+def _sub_calls(document_bytes: int, request: RunRequest, prices: Prices, pilot: Pilot | None) -> Spend:
+    """Forecast one pass over every document, in the slices that the agent's guide suggests."""
+    settings = request.settings
+    address = request.address if settings.asks_itself else settings.sub_model
+    if address is None or not (slices := math.ceil(document_bytes / _SLICE_CHARS)):
+        return Spend()
+    call, calls = _call(document_bytes // slices // 4 + 200, 0, 500), slices
+    if pilot and pilot.sub_model.calls:
+        call, calls = _mean_call(pilot.sub_model, keep_price=False), pilot.sub_model.calls
+    call = _priced(call, prices, address.model, address.base_url, address.api, whole_history=False)
+    return _times(call, min(calls, settings.sub_calls))
 
 
 def _check(document_bytes: int, request: RunRequest, prices: Prices) -> Spend:

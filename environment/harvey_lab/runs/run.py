@@ -20,14 +20,13 @@ from statistics import fmean
 
 from pydantic import ValidationError
 
-from harvey_lab.errors import InputError, LabError
+from harvey_lab.errors import InputError, LabError, ModelRefusedError
 from harvey_lab.files import write_in_thread
 from harvey_lab.models.budget import Budget, CapReachedError, UnknownPriceError, capped
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Cost, Manifest, RolloutRecord, Start, Stop, StopKind
 from harvey_lab.reports import Summary, publish
-from harvey_lab.rollout.loop import ModelRefusedError
 from harvey_lab.rollout.rollout import Rollout
 from harvey_lab.runs.manifest import keep_copies, start_or_resume
 from harvey_lab.runs.traces import TraceFile, save_verifiers_config
@@ -334,6 +333,7 @@ def dollars_spent(run: RunFolder, settings: Settings) -> float | None:
     if not run.exists:
         return 0.0
     prices, manifest = Prices.load(settings.prices), run.manifest
+    sub_model = settings.sub_model if settings.sub_model and not settings.asks_itself else manifest
 
     def priced(spend: Spend, models: list[tuple[str, str | None]]) -> float | None:
         if spend.dollars is not None or not spend.input_tokens:
@@ -347,6 +347,7 @@ def dollars_spent(run: RunFolder, settings: Settings) -> float | None:
         sandbox = cost.sandbox
         return [
             priced(cost.model, [(manifest.model, manifest.base_url)]),
+            priced(cost.sub_model, [(sub_model.model, sub_model.base_url)]),
             priced(cost.judge, [(judge.model, judge.base_url) for judge in settings.panel]),
             priced(cost.checker, [(judge.model, judge.base_url) for judge in settings.for_checker().panel]),
             prices.sandbox_dollars(settings.sandbox, sandbox.seconds) if sandbox.dollars is None else sandbox.dollars,

@@ -12,6 +12,7 @@ from harvey_lab.sandboxes.connection import Ask, Connection
 from harvey_lab.settings import SandboxSettings
 from lab_tools.errors import ToolError
 from lab_tools.schemas import OUTPUT_CHARS, SOURCE_CHARS, checked_arguments
+from lab_tools.texts import Texts
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,10 @@ class ToolResult:
 
 
 class Sandbox:
-    def __init__(self, connection: Connection, settings: SandboxSettings) -> None:
+    def __init__(self, connection: Connection, settings: SandboxSettings, texts: Path | None = None) -> None:
         self._connection, self._settings = connection, settings
+        self._texts = texts and Texts(str(texts))
         self._options: tuple[str, ...] = ()
-        self.keeps_time = True
 
     @property
     def seconds(self) -> float:
@@ -40,6 +41,11 @@ class Sandbox:
     def given(self) -> Mapping[str, int]:
         """For each document that `read`, `parse-doc` or `lab.documents` gave out, how many distinct characters."""
         return self._connection.given
+
+    @property
+    def lengths(self) -> Mapping[str, int]:
+        """The characters of each document that has text."""
+        return {name: self._texts.char_count(name) for name in self._texts.sizes} if self._texts else {}
 
     async def enable(self, options: tuple[str, ...], deliverables: Sequence[str] = (), ask: Ask | None = None) -> None:
         """Turn on some of `TOOL_OPTIONS`, name the files to be handed in, and have `ask` answer `lab.ask`."""
@@ -60,22 +66,21 @@ class Sandbox:
     ) -> ToolResult:
         """Run one tool as `call` does, and stop it once it has used `lifetime` seconds of the agent's own.
 
-        `room` is how many more characters the model's window can take, where that is known.
+        `room` is how many characters of a source the model's window can spare, where that is known.
         """
-        explicit = self._settings.max_output_chars
+        by_room = SOURCE_CHARS if room is None else min(max(room, OUTPUT_CHARS), SOURCE_CHARS)
         try:
             request = {
                 "op": "call",
                 "tool": tool,
                 "arguments": checked_arguments(tool, arguments, self._options),
                 "lifetime": None if math.isinf(lifetime) else lifetime,
-                "source_chars": explicit
-                or max(OUTPUT_CHARS, min(SOURCE_CHARS, SOURCE_CHARS if room is None else room)),
+                "source_chars": self._settings.max_output_chars or by_room,
             }
             self._connection.exposed = True
             header, body = await self._connection.request(request, seconds=self._settings.bash_timeout)
         except ToolError as error:
-            header, body = {}, f"Error: {error}".encode(errors="replace")[: explicit or OUTPUT_CHARS]
+            header, body = {}, f"Error: {error}".encode(errors="replace")[: self._settings.output_chars]
         end = len(body) - header.get("image_bytes", 0)
         return ToolResult(
             # Some providers refuse a request that holds a NUL, which would turn the model's output into an outage.

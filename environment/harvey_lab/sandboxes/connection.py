@@ -16,7 +16,6 @@ from harvey_lab.settings import SandboxSettings
 from lab_tools import frames, layout
 from lab_tools.errors import ToolError
 from lab_tools.lab import Failed
-from lab_tools.schemas import OUTPUT_CHARS
 
 
 @dataclass(frozen=True)
@@ -241,7 +240,7 @@ async def connect(
         if not launcher.can_mount:
             for mount in mounts:
                 await send_files(connection, _uploads(mount.source, mount.target, only))
-        limits = {"seconds": settings.bash_timeout, "max_chars": settings.max_output_chars or OUTPUT_CHARS}
+        limits = {"seconds": settings.bash_timeout, "max_chars": settings.output_chars}
         await connection.request({"op": "start", "texts": texts_at, **limits}, seconds=_SECONDS_A_REQUEST)
     except BaseException:
         await connection.close()

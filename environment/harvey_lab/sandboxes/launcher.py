@@ -51,7 +51,7 @@ class Launcher(Starter):
         if documents is None or not documents.files:
             return Sandbox(await connect(self, settings), settings)
         texts = await texts_folder(self, documents, settings)
-        return Sandbox(await connect(self, settings, documents=documents.root, texts=texts), settings)
+        return Sandbox(await connect(self, settings, documents=documents.root, texts=texts), settings, texts)
 
 
 _UNFILTERED = "No system-call filter could be installed on this kind of machine."

@@ -105,7 +105,7 @@ def unscored_record(stored: StoredTask, work: Work, settings: Settings, journal:
         groups=task.groups,
         served_model=work.served_model,
         stop_reason=work.stop_reason,
-        metrics=_work_metrics(work) | cost_metrics(cost),
+        metrics=_work_metrics(work) | cost_metrics(cost, has_sub_model="sub_model" in work.agent),
         unverified_quotes=work.unverified_quotes,
         warnings=task.warnings + work.warnings,
         fingerprint=Fingerprint(
@@ -146,6 +146,8 @@ def _work_metrics(work: Work) -> dict[str, float]:
         **{f"lab_hit_{limit}": work.stop_reason == limit for limit in LIMIT_STOPS},
         "lab_sandbox_broken": work.stop_reason == "sandbox_broken",
     }
+    if "sub_model" in work.agent:
+        metrics["lab_sub_calls"] = sum(work.sub_calls.values())
     if work.copied_share is not None:
         metrics["lab_copied_share"] = work.copied_share
     if work.quotes_found is not None:
@@ -153,10 +155,11 @@ def _work_metrics(work: Work) -> dict[str, float]:
     return {name: float(value) for name, value in metrics.items()}
 
 
-def cost_metrics(cost: Cost) -> dict[str, float]:
+def cost_metrics(cost: Cost, *, has_sub_model: bool = False) -> dict[str, float]:
     """A price that is unknown has no metric, so that no average takes it for 0."""
     metrics: dict[str, float | None] = {"lab_cost_usd": cost.dollars, "lab_sandbox_cost_usd": cost.sandbox.dollars}
     payers = {"model": cost.model, "judge": cost.judge} | ({"checker": cost.checker} if cost.checker.calls else {})
+    payers |= {"sub": cost.sub_model} if has_sub_model or cost.sub_model.calls else {}
     for payer, spend in payers.items():
         metrics[f"lab_{payer}_cost_usd"] = spend.dollars
         for kind in ("input", "cached", "output", "reasoning"):

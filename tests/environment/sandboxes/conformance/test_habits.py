@@ -73,7 +73,7 @@ async def test_grep_gives_context_and_its_pages_hold_every_match_once(box):
 async def test_a_source_comes_whole_unless_the_window_or_the_user_says_otherwise(launcher, tmp_path):
     text = "A clause of some forty characters, é ok\n" * 3000
     documents = make_documents(tmp_path, {"long.txt": text, "longer.txt": text + "More.\n"})
-    async with await launcher.open(documents, SandboxSettings.model_construct(max_output_chars=None)) as box:
+    async with await launcher.open(documents, SandboxSettings()) as box:
         assert await box.call("read", {"file_path": "long.txt"}) == text
         assert "offset=3000" in await box.call("read", {"file_path": "longer.txt"})
         assert "offset=1500" in (await box.run("read", {"file_path": "long.txt"}, room=60_000)).text
