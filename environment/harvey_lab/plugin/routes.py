@@ -85,6 +85,7 @@ class Intercepted(Route):
 class Training(Intercepted):
     """The training client's. Whatever was sampled will be trained on, so no turn is sampled twice."""
 
+    sends_controls = False
     user_turns_fork = True
 
     def __init__(
@@ -130,7 +131,7 @@ class Training(Intercepted):
                 call.id, call.name, call.arguments = map(clean, (call.id, call.name, call.arguments))
 
     async def send_control(self, request: Request, listener: Listener) -> Reply:
-        """An engine takes tokens and not messages. It has no filter or throttle, so a refusal that repeats is proof."""
+        """Send nothing: an engine takes tokens, not messages. Only a refusal that names its cause is then scored."""
         return self.NO_CALL
 
     def blame_waits(self, usual: Sequence[float]) -> Sequence[float]:

@@ -42,11 +42,16 @@ class ContextFull(Exception):
     """The history is too long for the model, and the caller has said that it can shorten it."""
 
 
+class _OutOfTimeError(CallFailedError):
+    """Breaks off a reply. As a failed call, it is given what the reply has used so far."""
+
+
 class Route:
     """The way from our loop straight to a model's provider. The plugin's routes pass through Verifiers instead."""
 
     NO_CALL = Reply(Message("assistant"))
     """Stands for the answer to a control that was not sent."""
+    sends_controls = True
     user_turns_fork = False
     """Whether a user's message in mid-rollout may start a new branch of the trace."""
 
@@ -125,6 +130,8 @@ class Model:
         if not has_written and (request.tools or cause != "context_length"):
             # An agent that has done nothing yet is not to blame: more likely, max_tokens exceeds the context.
             raise rejection
+        if cause == "refused" and not route.sends_controls:
+            raise rejection
         if can_shorten and cause == "context_length":
             raise ContextFull(str(rejection))
         log.warning("%s: scored as %s: %s", rollout.stored.task.id, cause, rejection)
@@ -166,7 +173,7 @@ class Model:
             if progress and is_agents_time:
                 writing.start()
                 if writing.seconds > clock.seconds_left + _LAST_WORDS:
-                    raise RolloutOver(clock.first_limit)
+                    raise _OutOfTimeError(clock.first_limit)
 
         async with paid_call("model") as call:
             clock.excuse(call.waited)
@@ -176,6 +183,8 @@ class Model:
                         reply = await send(request, heard)
             except CallFailedError as failure:
                 call.dollars = self._charge(failure.reply)
+                if isinstance(failure, _OutOfTimeError):
+                    raise RolloutOver(clock.first_limit) from None
                 raise
             except TimeoutError:
                 if writing.is_running or (is_agents_time and self._has_answered and not has_failed and not is_queued):

@@ -15,12 +15,26 @@ from harvey_lab.records.model import Parsed
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import Collection, CollectRequest, collect_folder
 from harvey_lab.sandboxes.text_cache import source_texts
+from harvey_lab.scoring.exclusions import as_scored
+from harvey_lab.scoring.grading import readable_chars
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import DeliverableTask, StoredTask
 from lab_rubric.gaming import copied_share
 from lab_rubric.quotes import audit_quotes
 
 log = logging.getLogger(__name__)
+
+
+async def as_told(stored: StoredTask, settings: Settings) -> Settings:
+    """Give the settings that an agent is told and held to, in which the size limit is one that the judges can read.
+
+    They are for the prompt and for collection. The fingerprint keeps the setting, since it names the judges too.
+    """
+    task = as_scored(stored.task, settings)
+    if not isinstance(task, DeliverableTask):
+        return settings
+    readable = await readable_chars(task.rubric, settings, settings.max_deliverable_chars)
+    return settings.model_copy(update={"max_deliverable_chars": readable})
 
 
 def collect_request(task: DeliverableTask, settings: Settings) -> CollectRequest:
@@ -69,12 +83,17 @@ async def parse_collected(collection: Collection, stored: StoredTask, settings: 
     return parsed.model_copy(update=found)
 
 
-async def collect_from(folder: Path, stored: StoredTask, settings: Settings, save_to: Path | None = None) -> Parsed:
-    """Parse a folder of deliverables that came from elsewhere, in a fresh sandbox. `save_to` gets a copy."""
+async def collect_from(
+    folder: Path, stored: StoredTask, settings: Settings, save_to: Path | None = None, *, told: Settings | None = None
+) -> Parsed:
+    """Parse a folder of deliverables that came from elsewhere, in a fresh sandbox. `save_to` gets a copy.
+
+    `told` is from `as_told`, if the agent was given those limits.
+    """
     if not isinstance(stored.task, DeliverableTask):
         raise InputError(f"{stored.task.id} is an answer task: it has a reply to score, not a folder.")
     if save_to:
         await write_in_thread(partial(copy_regular_files, folder, save_to))
     launcher = await get_launcher(settings)
-    collection = await collect_folder(launcher, folder, collect_request(stored.task, settings), settings)
+    collection = await collect_folder(launcher, folder, collect_request(stored.task, told or settings), settings)
     return await parse_collected(collection, stored, settings)

@@ -45,3 +45,11 @@ def test_a_stream_that_stalls_is_the_providers_fault_even_past_the_lifetime(roll
     stalls = [Turn(raw=[*WRITING, 9])]
     record, _, _ = roll(lambda r: stalls.pop() if stalls else play([DRAFT], r), sandbox_minutes=0.04, model_timeout=3)
     assert (record.reward, record.stop_reason) == (0.5, "agent_completed")
+
+
+def test_unseen_thinking_uses_up_the_lifetime_and_is_costed_once(roll, monkeypatch):
+    monkeypatch.setattr("harvey_lab.rollout.model_calls._LAST_WORDS", 0)
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 900, "output_tokens": 1}}}
+    thinks = Turn(raw=[f"data: {json.dumps(start)}\n\n", *['data: {"type": "ping"}\n\n', 0.1] * 100])
+    record, model, _ = roll([thinks], "--api", "anthropic", sandbox_minutes=0.03, model_timeout=1)
+    assert (record.stop_reason, record.cost.model.input_tokens, len(model.requests)) == ("sandbox_lifetime", 900, 1)
