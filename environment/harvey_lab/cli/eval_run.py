@@ -11,7 +11,6 @@ from typer import Argument, Option
 from harvey_lab.cli import options
 from harvey_lab.cli.task_flags import TaskFlags
 from harvey_lab.errors import InputError
-from harvey_lab.models.messages import ApiChoice
 
 if TYPE_CHECKING:
     from harvey_lab.runs.run import Outcome, Progress
@@ -35,16 +34,11 @@ def run(
     model: Annotated[
         str | None, _model("-m", "--model", help="A model id; or `oracle` or `nop`, which need no key.")
     ] = None,
-    base_url: Annotated[
-        str | None, _model("-b", "--base-url", help="The endpoint, ending in /v1. By default, Prime Inference.")
-    ] = None,
-    key_var: Annotated[
-        str | None,
-        _model("-k", "--key-var", help="The variable that holds its key. By default, PRIME_API_KEY."),
-    ] = None,
+    base_url: options.BaseUrl = None,
+    key_var: options.KeyVar = None,
     provider: options.Provider = None,
     headers: options.Headers = None,
-    api: Annotated[ApiChoice, _model(help="The API to speak. `auto` chooses by host and model.")] = "auto",
+    api: options.Api = "auto",
     max_tokens: Annotated[int | None, _model("-t", "--max-tokens", min=1, help="For each reply.")] = None,
     temperature: Annotated[float | None, _model("-T", "--temperature", min=0, help="For sampling.")] = None,
     sampling_args: Annotated[

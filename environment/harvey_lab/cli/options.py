@@ -1,11 +1,11 @@
-"""The flags that several commands share, and how they become settings."""
+"""Defines the flags that several commands share, and turns them into settings."""
 
 import functools
 import inspect
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, astuple, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,7 +17,7 @@ from harvey_lab.models.messages import ApiChoice
 from harvey_lab.sandbox_names import SandboxName
 
 if TYPE_CHECKING:
-    from harvey_lab.models.address import ModelAddress
+    from harvey_lab.models.address import Judge, ModelAddress
     from harvey_lab.records.folder import RunFolder
     from harvey_lab.settings import Settings
 
@@ -28,11 +28,19 @@ Concurrency = Annotated[
 ]
 PricesFile = Annotated[Path | None, Option("--prices", help="A JSON or TOML file of model and sandbox prices.")]
 FailUnder = Annotated[float | None, Option(min=0, help="Exit with status 1 if the mean reward is below this.")]
-Provider = Annotated[Cloud | None, Option(help="The cloud that serves the model.")]
+_for_model = functools.partial(Option, rich_help_panel="Model")
+BaseUrl = Annotated[str | None, _for_model("-b", "--base-url", help="By default, the provider that serves that id.")]
+KeyVar = Annotated[
+    str | None, _for_model("-k", "--key-var", help="Holds its key. By default its provider's, or none elsewhere.")
+]
+Provider = Annotated[Cloud | None, _for_model(help="The cloud that serves it.")]
 Headers = Annotated[
     list[str] | None,
-    Option("--header", metavar="NAME=VARIABLE", help="A header for the model's calls, and the variable that holds it."),
+    _for_model(
+        "--header", metavar="NAME=VARIABLE", help="A header, and the variable that holds its value. Repeatable."
+    ),
 ]
+Api = Annotated[ApiChoice, _for_model(help="The API to speak. `auto` chooses by host and model.")]
 
 
 def header_variables(flags: Iterable[str] | None) -> dict[str, str]:
@@ -60,7 +68,7 @@ class JudgeFlags:
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer a flag for each field of a parameter that is a dataclass, such as `JudgeFlags`."""
+    """Show Typer a flag for each field of a parameter that is a dataclass, such as `JudgeFlags`."""
     parameters = inspect.signature(command).parameters
     groups: dict[str, Any] = {
         name: each.annotation for name, each in parameters.items() if is_dataclass(each.annotation)
@@ -118,7 +126,7 @@ def json_object(flag: str, text: str | None) -> dict[str, Any]:
 
 
 def agreed(flag: str, arguments: Mapping[str, Any], /, **flags: Any) -> dict[str, Any]:
-    """The JSON `arguments` of `flag` with the flags that were given. One name with two values is refused."""
+    """Merge the JSON `arguments` of `flag` with the flags that were given. One name with two values is refused."""
     given = {name: value for name, value in flags.items() if value is not None}
     for name, value in given.items():
         if name in arguments and not _same(value, arguments[name]):
@@ -136,24 +144,18 @@ def _same(flag: object, argument: object) -> bool:
 
 
 def model_address(model: str, **flags: Any) -> "ModelAddress":
-    """Read `-m` and the flags that say where it is. An id that names no provider is looked for at Prime."""
+    """Read `-m` and the flags that say where it is."""
     from pydantic import ValidationError
 
     from harvey_lab.models.address import ModelAddress
-    from harvey_lab.models.endpoints import PRIME
     from lab_rubric.errors import faults_in
 
     try:
-        address = ModelAddress(model=model, **flags)
-        return (
-            address
-            if address.base_url or address.provider
-            else model_address(model, **flags | {"base_url": PRIME.base_url})
-        )
+        return ModelAddress(model=model, **flags)
     except ValidationError as error:
         field, _, problem = faults_in(error)[0].partition(": ")
-        flag = {"base_url": "-b", "key_var": "-k", "model": "-m"}.get(field, field)
-        raise InputError(f"{flag} {problem}.") from None
+        flag = {"base_url": "-b", "key_var": "-k", "model": "-m", "headers": "--header"}.get(field)
+        raise InputError(f"{flag} {problem}." if flag else faults_in(error)[0]) from None
 
 
 def run_settings(run: "RunFolder", arguments: Mapping[str, Any], judge_flags: JudgeFlags, **flags: Any) -> "Settings":
@@ -167,41 +169,45 @@ def run_settings(run: "RunFolder", arguments: Mapping[str, Any], judge_flags: Ju
 def build_settings(
     arguments: Mapping[str, Any], judge_flags: JudgeFlags, *, saved: Mapping[str, Any] | None = None, **flags: Any
 ) -> "Settings":
-    """Flags and `arguments` must agree, and both win over a run's `saved` ones. The judge's flags edit the panel."""
-    from harvey_lab.models.address import Judge
+    """Make the settings. Flags and `arguments` must agree, and both win over a run's `saved` ones."""
     from harvey_lab.settings import load_keys, parse_settings
 
     load_keys()
-    judge_model, judges, judge_provider, judge_base_url, judge_key_var, judge_api = astuple(judge_flags)
-    if judge_model and judges:
-        raise InputError("Give --judge-model or --judges, not both.")
     given = {**(saved or {}), **agreed("-a", arguments, **flags)}
-
-    def panel_of(entries: Iterable[dict[str, Any]]) -> list[Judge]:
-        return parse_settings({"panel": list(entries)}).panel
-
     panel = parse_settings(given).panel
-    credentials = {judge.host: judge.model_dump(include={"key_var", "headers"}) for judge in panel}
-    if named := judges or judge_model:
-        # Other ids on an endpoint of the user's own stay there; otherwise each goes to its own provider.
-        is_usual = not panel[0].provider and panel[0].base_url == Judge(model=panel[0].model).base_url
-        place = {} if is_usual else panel[0].model_dump(include={"provider", "base_url", "api"})
-        models = (model for model in named.split(",") if model.strip())
-        panel = panel_of({"model": model, "key_var": None if judges else judge_key_var, **place} for model in models)
-    if judge_base_url or judge_provider:
-        moved = {"base_url": judge_base_url, "key_var": None, "headers": None}
-        panel = panel_of(judge.model_dump() | moved | {"provider": judge_provider or judge.provider} for judge in panel)
-    entries = [judge.model_dump() for judge in panel]
-    if named or judge_base_url or judge_provider:
-        # Credentials belong to a host: a judge that has moved takes those named for its new host, if any.
-        entries = [entry | credentials.get(judge.host, {}) for entry, judge in zip(entries, panel, strict=True)]
-    if judge_key_var is not None:
-        if judge_key_var and len(hosts := sorted({str(judge.host) for judge in panel})) > 1:
-            raise InputError(
-                f"--judge-key-var would send one key to {' and '.join(hosts)}. Leave it out to use each provider's "
-                "own variable, or give each judge its `key_var` in the `panel` of -a."
-            )
-        entries = [{**entry, "key_var": judge_key_var} for entry in entries]
-    if judge_api:
-        entries = [{**entry, "api": judge_api} for entry in entries]
-    return parse_settings({**given, "panel": entries})
+    if judge_flags != JudgeFlags():
+        panel = _edited_panel(panel, judge_flags, is_typed="panel" in arguments)
+    return parse_settings({**given, "panel": [judge.model_dump() for judge in panel]})
+
+
+def _edited_panel(panel: "list[Judge]", flags: JudgeFlags, *, is_typed: bool) -> "list[Judge]":
+    """Apply the `--judge-…` flags. Credentials belong to a host, so a judge that moves leaves its own behind."""
+    from harvey_lab.settings import parse_settings
+
+    def judge_of(entry: Mapping[str, Any]) -> "Judge":
+        return parse_settings({"panel": [entry]}).panel[0]
+
+    if flags.judge_model and flags.judges:
+        raise InputError("Give --judge-model or --judges, not both.")
+    given = {name.removeprefix("judge_"): value for name, value in asdict(flags).items() if value is not None}
+    named = [model for model in given.pop("judges", given.pop("model", "")).split(",") if model.strip()]
+    credentials = {judge.host: judge.model_dump(include={"provider", "key_var", "headers"}) for judge in panel}
+    edited = []
+    for judge, model in [(panel[0], model) for model in named] or [(judge, None) for judge in panel]:
+        # An address of the user's own is kept for other ids. A usual one is found again.
+        is_usual = judge.base_url == judge_of(judge.model_dump(include={"model", "provider", "api"})).base_url
+        entry = {"model": model} if model else judge.model_dump(exclude={"base_url", *credentials[judge.host]})
+        if not is_usual:
+            entry |= judge.model_dump(include={"base_url", "api"})
+        if is_typed or not flags.judge_base_url:
+            entry["provider"] = judge.provider
+        if is_typed and is_usual and not model:  # The flags complete an entry that gave no address.
+            entry |= {"headers": judge.headers, "key_var": None if judge.base_url else judge.key_var}
+        moved = judge_of(entry | given)
+        edited.append(judge_of(moved.model_dump() | credentials.get(moved.host, {}) | given))
+    if flags.judge_key_var and len(hosts := sorted({str(judge.host) for judge in edited})) > 1:
+        raise InputError(
+            f"--judge-key-var would send one key to {' and '.join(hosts)}. Leave it out to use each provider's "
+            "own variable, or give each judge its `key_var` in `panel`."
+        )
+    return edited

@@ -103,8 +103,11 @@ class ModelAddress(Frozen):
         role, flag = ("judge", "--judge-") if isinstance(self, Judge) else ("model", "--")
         name, cloud, api = f"The {role} {self.model}", self.provider, self.api
         if not self.base_url:
-            cause = f"set {clouds.CLOUDS[cloud].address_variable}, or" if cloud else "no known provider has that id, so"
-            raise InputError(f"{name} has no address: {cause} give {flag}base-url.")
+            usual = (
+                f"set {clouds.CLOUDS[cloud].address_variable}" if cloud else f"{flag}key-var PRIME_API_KEY for Prime"
+            )
+            cause = "" if cloud else ", since no known provider has that id"
+            raise InputError(f"{name} has no address{cause}. Give {flag}base-url, or {usual}.")
         revealed(self.base_url)
         other = f", or name another variable with {flag}key-var ('' for none)"
         key = _secret(self.key_var, f"{name} needs a key", other) if self.key_var else ""

@@ -44,10 +44,10 @@ def provider_at(base_url: str) -> Provider | None:
 
 
 def provider_for(model: str, key_var: str) -> Provider | None:
-    """Choose where a model with no address goes. A provider's own key decides, so that no other is sent it."""
-    by_key = (provider for provider in PROVIDERS if provider.key_var == key_var)
+    """Choose where a model with no address goes: to a router whose key is named, else by its id, else by its key."""
+    by_key = next((provider for provider in PROVIDERS if provider.key_var == key_var), None)
     by_id = (provider for provider in PROVIDERS if re.match(provider.model_ids, model, re.IGNORECASE))
-    return next(by_key, None) or next(by_id, None)
+    return by_key if by_key in (PRIME, OPENROUTER) else next(by_id, by_key)
 
 
 def checked_address(base_url: str) -> str:

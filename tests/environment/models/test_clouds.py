@@ -11,8 +11,9 @@ from harvey_lab.models.failures import AccountError, OutageError
 from harvey_lab.models.messages import Request
 from harvey_lab.models.prices import Prices
 from support.clouds import CLOUDS, Cloud
-from support.model import say
-from support.provider import KEY
+from support.command_line import harvey_lab, records, run_flags
+from support.model import call, play, say, write_docx
+from support.provider import KEY, judging
 
 
 def hello(seen):
@@ -131,7 +132,7 @@ def test_the_address_follows_the_clouds_usual_variables(monkeypatch, variables, 
 
 def test_what_a_cloud_lacks_is_named(monkeypatch):
     monkeypatch.delenv("AZURE_OPENAI_ENDPOINT", raising=False)
-    with pytest.raises(InputError, match="set AZURE_OPENAI_ENDPOINT, or give --judge-base-url"):
+    with pytest.raises(InputError, match="--judge-base-url, or set AZURE_OPENAI_ENDPOINT"):
         Judge(model="prod", provider="azure").endpoint()
     monkeypatch.setitem(clouds.CLOUDS, "vertex", clouds.CLOUDS["vertex"]._replace(library="absent.auth"))
     with pytest.raises(InputError, match=r"pip install '\.\[vertex\]'"):
@@ -154,3 +155,26 @@ def test_only_a_clouds_own_address_is_trusted_with_the_users_identity(monkeypatc
     monkeypatch.setenv("AWS_REGION", "eu-west-1")
     assert Judge(provider=provider, base_url=url).is_providers_own == is_own
     assert not Judge(provider=provider, base_url=url, key_var="OPENAI_API_KEY").is_providers_own
+
+
+def memo_writer(seen):
+    name = seen.system.split("`/workspace/output/")[1].split("`")[0]
+    return play([call("glob", pattern="*.docx"), write_docx(name, *["Our advice follows here."] * 400)], seen)
+
+
+def writer_and_judge(seen):
+    every_third = judging(lambda asked, files: int(asked.id[-3:]) % 3 == 0 and "Our advice" in "".join(files.values()))
+    return memo_writer(seen) if "tools" in seen.body else every_third(seen)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in CLOUDS if name not in ("azure-dated", "bedrock-mantle")])
+def test_real_tasks_get_their_reward_and_a_price_while_tokens_expire(shared_data, tmp_path, monkeypatch, name):
+    with Cloud(name, writer_and_judge, monkeypatch, expire_at=[3, 40]) as cloud:
+        flags = [*run_flags(shared_data / "lab/tasks", tmp_path / "run", cloud), *cloud.judge_flags]
+        harvey_lab(*flags, "--max-cost", 50, "--set", "judge_budget=50")
+    done = records(tmp_path / "run")
+    assert [record.reward for record in done] == [18 / 55, 11 / 34] and len(cloud.issued) == 3
+    assert all(record.cost.model.dollars and record.cost.judge.dollars for record in done)
+    assert all(record.cost.judge.cached_tokens > 0.8 * record.cost.judge.input_tokens for record in done)
+    assert not any(b"cloud-token" in path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())

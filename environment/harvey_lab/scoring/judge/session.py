@@ -20,6 +20,7 @@ from harvey_lab.models.prices import Prices
 from harvey_lab.records.journal import Answer, Journal, content_key
 from harvey_lab.scoring.judge.process_state import per_process, shared_limit, shared_memo
 from harvey_lab.scoring.judge.state import JudgeState, WarmUp, read_key, retry_waits
+from harvey_lab.scoring.judge.trial_calls import try_judges
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError, TooLongError
 from lab_rubric.prompting import fenced_texts, guidance, refilled
@@ -95,6 +96,8 @@ async def prepare(settings: JudgeSettings) -> None:
         await asyncio.to_thread(_load_libraries)
     if budget := _budget(settings):
         for judge in settings.panel:
+            if judge.provider and prices.dollars(judge.model, Spend(), judge.base_url) is None:
+                await try_judges(settings)  # A reply names the model behind a deployment.
             if prices.dollars(judge.model, Spend(), judge.base_url) is None:
                 raise JudgeRefusedError(
                     f"judge_budget needs the price of the judge {judge.model}, which is unknown. "
