@@ -26,8 +26,10 @@ async def long(bench: Bench) -> None:
 
         async def cpu(direct: bool) -> float:
             began = time.process_time()
-            _, solved = await our_path.play(name, task, model.base_url, 1, 1, direct=direct)
-            assert solved == 1
+            if direct:
+                assert (await our_path.play(name, task, model.base_url, 1, 1))[1] == 1
+            else:
+                assert await our_path.play_intercepted(name, task, model.base_url) == 1
             return time.process_time() - began
 
         taken = await medians({"direct": partial(cpu, True), "intercepted": partial(cpu, False)}, bench.size(3, 1))

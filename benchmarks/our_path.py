@@ -42,8 +42,6 @@ async def play(
     rollouts: int,
     at_once: int,
     on_score: Callable[[], None] = lambda: None,
-    *,
-    direct: bool = True,
     **settings: object,
 ) -> tuple[float, int]:
     """Seconds from the first start to the last score, and how many rollouts earned the full reward."""
@@ -52,14 +50,25 @@ async def play(
         request = RunRequest(
             "scripted",
             Settings(sandbox=sandbox, **settings),
-            ModelAddress.of(base_url, None),
+            ModelAddress(model="scripted", base_url=base_url),
             rollouts=rollouts,
-            direct=direct,
             options=RunOptions(concurrency=at_once),
             output=Path(folder, "run"),
         )
         await evaluate(request, source, source.tasks(), stopwatch)
     return stopwatch.ended - stopwatch.began, stopwatch.solved
+
+
+async def play_intercepted(sandbox: str, task: Path, base_url: str) -> float | None:
+    """One rollout as `vf-eval` plays it, through Verifiers' interception server. Gives its reward."""
+    import verifiers.v1 as vf
+
+    from harvey_lab import load_environment
+
+    env = load_environment(tasks=task, sandbox=sandbox)
+    model = vf.ModelContext(model="scripted", client=vf.EvalClientConfig(base_url=base_url, api_key_var="NO_SUCH_KEY"))
+    async with env.serving():
+        return (await env.run_slot(env.slots(next(iter(env.taskset)))[0], model)).traces[0].reward
 
 
 class Opener:

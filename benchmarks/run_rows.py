@@ -1,7 +1,10 @@
 """Whole runs against the scripted model."""
 
+import os
 import resource
 import statistics
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +14,56 @@ from figures import Bench, duration, medians
 from generated import write_task
 from scripted_model import scripted_model
 
+RELEASE = "799fae8"
+
 
 def resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+
+async def one(bench: Bench) -> None:
+    """The whole command, with its children. The release is taken from git's history, and run in this environment."""
+    release, name = bench.folder / "release", bench.sandboxes[-1]
+    release.mkdir()
+    archive = subprocess.run(
+        ["git", "-C", Path(__file__).parents[1], "archive", RELEASE], capture_output=True, check=True
+    )
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=release, check=True)
+    (release / "lab_image").symlink_to("sandbox_image")
+    parts = ("base", "providers", "environment", "rubric", "tools", "sandbox_image", "")
+    paths = {"release": ":".join(str(release / part) for part in parts), "ours": ""}
+    with scripted_model(turns=5) as model:
+        scripted = ["-m", "scripted", "-b", model.base_url, "--tasks", write_task(bench.folder / "task")]
+        for label, flags in {"oracle": ["-m", "oracle", "--tasks", "samples", "-n", "1"], "a model": scripted}.items():
+            used: dict[str, list[tuple[float, float]]] = {"release": [], "ours": []}
+            for turn in range(bench.size(5, 1) + 1):
+                for side, path in paths.items():
+                    output = bench.folder / f"{label}-{side}-{turn}"
+                    command = [
+                        sys.executable,
+                        "-m",
+                        "harvey_lab",
+                        "eval",
+                        "run",
+                        *flags,
+                        "--sandbox",
+                        name,
+                        "-o",
+                        output,
+                    ]
+                    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+                    run = subprocess.Popen(
+                        [*command, "--fail-under", "1"], env=os.environ | {"PYTHONPATH": path}, **quiet
+                    )
+                    _, run.returncode, usage = os.wait4(run.pid, 0)
+                    assert run.returncode == 0, f"{side}: {label} did not earn the reward"
+                    used[side].append((usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024))
+            (then, then_mb), (now, now_mb) = (
+                map(statistics.median, zip(*each[1:], strict=True)) for each in used.values()
+            )
+            bench.within(f"CPU, {label}, {name}", now, "0.2.0", then, 0.5)
+            measured = f"{now_mb:.0f} MB, 0.2.0 {then_mb:.0f} MB: {now_mb / then_mb:.2f}x"
+            bench.show(f"memory, {label}, {name}", measured, "at most 0.5x", now_mb <= then_mb / 2)
 
 
 async def rollouts(bench: Bench) -> None:
@@ -30,7 +80,7 @@ async def rollouts(bench: Bench) -> None:
 
         taken = await medians({name: partial(run, name) for name in ("stock", *bench.sandboxes)}, bench.size(3, 1))
     for name in bench.sandboxes:
-        bench.faster(name, taken[name], taken["stock"], 7)
+        bench.faster(name, taken[name], taken["stock"], 8 if name == "docker" else 12)
 
 
 async def scale(bench: Bench) -> None:

@@ -14,7 +14,10 @@ from harvey_lab.tasks.sources import Source
 from lab_rubric.results import Spend
 
 
-def print_plan(request: RunRequest, source: Source, tasks: Sequence[LabTask], earlier: Path | None = None) -> None:
+def print_plan(
+    request: RunRequest, source: Source, tasks: Sequence[LabTask], earlier: Path | None = None
+) -> float | None:
+    """Print the tasks and the bill. Give its total, or None if a price is unknown."""
     pilot = Pilot.read(earlier, request) if earlier else None
     forecasts = [forecast(task, source.document_bytes(task.id), request, pilot) for task in tasks]
     rows = [
@@ -28,10 +31,12 @@ def print_plan(request: RunRequest, source: Source, tasks: Sequence[LabTask], ea
     print(printable(f"Tasks: {source.task_set}."))
     print(f"{counted(len(tasks), 'task')}, {rollouts}, {counted(judge.calls, 'judge call')}. Nothing was run.")
     basis = f"It is the mean of {counted(pilot.rollouts, 'rollout')} in {earlier}." if pilot else ASSUMPTIONS
-    others = ""
+    others, total = "", model + judge
     for name in ("checker", "sub_model"):
         if (spend := sum([getattr(each, name) for each in forecasts] * request.rollouts, Spend())).calls:
+            total += spend
             others += f", {name.replace('_', '-')} {money(spend.dollars)} ({counted(spend.calls, 'call')})"
     if "sub-model" in others and not pilot:
         basis += " The sub-model is taken to read every document once, as far as `sub_calls` allows."
     print(printable(f"Rough cost: model {money(model.dollars)}, judge {money(judge.dollars)}{others}. {basis}"))
+    return total.dollars
