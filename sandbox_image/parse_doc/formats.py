@@ -49,7 +49,7 @@ _CONVERTED = {
     **dict.fromkeys(("odt", "ods", "odp"), "an OpenDocument file: save it as .docx, .xlsx or .pptx"),
 }
 """The kinds that only `Options.convert` reads, each with the refusal that it gets otherwise."""
-_PICTURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF.{4}WEBP|BM.{4}\0{4}", re.S)
+PICTURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF.{4}WEBP|BM.{4}\0{4}", re.S)
 _UNREADABLE = {
     b"\xffWPC": "a legacy WordPerfect file: save it as .docx",
     b"\x1f\x8b\x08": "a gzip archive: unpack it first",
@@ -121,7 +121,7 @@ def may_need_program(path: str | os.PathLike[str]) -> bool:
         if _is_mail(head, "eml"):
             return re.search(rb"(?im)^content-type:\s*(?!text/|multipart/|message/)\w", head + file.read()) is not None
     marks = (_OLE_SIGNATURE, b"%PDF-", b"{\\rtf", b"mimetype")
-    return any(mark in head for mark in marks) or _PICTURE.match(head) is not None
+    return any(mark in head for mark in marks) or PICTURE.match(head) is not None
 
 
 def _read(data: bytes, name: str, options: Options) -> Parsed:
@@ -160,7 +160,7 @@ def _sniff(data: bytes, extension: str, options: Options) -> str:
         return _ole_kind(data)
     if data.startswith(b"{\\rtf"):
         return "rtf"
-    if _PICTURE.match(data):
+    if PICTURE.match(data):
         return "image"
     if data.startswith(b"%PDF-") or (extension == "pdf" and re.search(rb"%PDF-\d\.\d[\r\n]", data[:1024])):
         return "pdf"

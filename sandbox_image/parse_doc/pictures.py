@@ -34,7 +34,7 @@ class Paint(NamedTuple):
 def paint(data: bytes) -> Paint | None:
     """Sample a picture. None if it is of a kind that cannot be opened here, such as EMF."""
     try:
-        image = _open(data)
+        image = open_picture(data)
         image.draft("RGB", _SAMPLE)
         sample = image.convert("RGBA").resize(_SAMPLE, reducing_gap=2)
     except ImportError:
@@ -56,17 +56,10 @@ def read(data: bytes, name: str, options: Options) -> Parsed:
 def _pages(data: bytes) -> Iterator[bytes]:
     """Yield each page upright and in grey, as a PGM file."""
     try:
-        image = _open(data)
-        from PIL import ImageOps
-
-        count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
-        limits.check_count("scanned pages", count, limits.MAX_SCANNED_PAGES)
-        for index in range(count):
-            image.seek(index)
-            page = ImageOps.exif_transpose(image)
-            if page.mode.startswith("I"):  # Sixteen bits a pixel, which a plain conversion would clip to white.
-                page = page.convert("I").point(lambda value: value / 257)
-            page = (_on_white(page.convert("RGBA")) if page.has_transparency_data else page).convert("L")
+        image = open_picture(data)
+        limits.check_count("scanned pages", page_count(image), limits.MAX_SCANNED_PAGES)
+        for index in range(page_count(image)):
+            page = upright_page(image, index).convert("L")
             # A fax has half as many lines to the inch as dots along them.
             across, down = (float(dots) for dots in image.info.get("dpi", (1, 1)))
             if 1.5 * down < across < 3 * down:
@@ -78,12 +71,27 @@ def _pages(data: bytes) -> Iterator[bytes]:
         raise ParseError("corrupt: the picture is cut short or damaged") from None
 
 
-def _open(data: bytes) -> "Image":
+def open_picture(data: bytes) -> "Image":
     if _PILLOW not in sys.path:
         sys.path.append(_PILLOW)
     from PIL import Image
 
     return Image.open(io.BytesIO(data), formats=_FORMATS)
+
+
+def page_count(image: "Image") -> int:
+    return getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+
+
+def upright_page(image: "Image", index: int) -> "Image":
+    """Give one page as it is shown: the right way up, and on white paper."""
+    from PIL import ImageOps
+
+    image.seek(index)
+    page = ImageOps.exif_transpose(image)
+    if page.mode.startswith("I"):  # Sixteen bits a pixel, which a plain conversion would clip to white.
+        page = page.convert("I").point(lambda value: value / 257)
+    return _on_white(page.convert("RGBA")) if page.has_transparency_data else page
 
 
 def _on_white(image: "Image") -> "Image":

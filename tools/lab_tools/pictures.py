@@ -17,13 +17,12 @@ _LONGEST_SIDE = 2000
 _SHORTEST_SIDE = 32
 """Some models refuse an image smaller than one of their patches."""
 _LARGEST_PNG = 400_000
-_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP")
-_STARTS = (b"\x89PNG\r\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
 
 
 def is_picture(start: bytes) -> bool:
-    is_webp = start.startswith(b"RIFF") and start[8:12] == b"WEBP"
-    return start.startswith(_STARTS) or is_webp or (start.startswith(b"BM") and start[6:10] == bytes(4))
+    from parse_doc.formats import PICTURE
+
+    return PICTURE.match(start) is not None
 
 
 def is_pdf(start: bytes) -> bool:
@@ -56,7 +55,7 @@ def show(data: bytes, path: str, page: int) -> tuple[str, bytes]:
     size = (max(1, int(image.width * scale)), max(1, int(image.height * scale)))
     image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
     sheet = Image.new("RGB", (max(size[0], _SHORTEST_SIDE), max(size[1], _SHORTEST_SIDE)), "white")
-    sheet.paste(image, mask=image if image.mode == "RGBA" else None)
+    sheet.paste(image)
 
     sheet.save(file := io.BytesIO(), "PNG")
     if file.tell() > _LARGEST_PNG:
@@ -76,16 +75,11 @@ def _check_page(page: int, pages: int) -> None:
 
 
 def _picture(data: bytes, page: int) -> "tuple[Image, int]":
-    from PIL import Image, ImageOps
+    from parse_doc.pictures import open_picture, page_count, upright_page
 
-    image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
-    pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
-    _check_page(page, pages)
-    image.seek(page - 1)
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # Sixteen bits a pixel, which a plain conversion would clip to white.
-        image = image.convert("I").point(lambda value: value / 257)
-    return image.convert("RGBA" if image.has_transparency_data else "RGB"), pages
+    image = open_picture(data)
+    _check_page(page, pages := page_count(image))
+    return upright_page(image, page - 1).convert("RGB"), pages
 
 
 def _pdf_page(data: bytes, page: int) -> "tuple[Image, int]":

@@ -18,6 +18,7 @@ from harvey_lab.records.model import RolloutRecord
 from harvey_lab.reports.stops import REMEDIES
 from harvey_lab.reports.terminal import print_summary
 from harvey_lab.runs.run import Outcome, Progress
+from harvey_lab.sandboxes.text_cache import progress_console
 
 Job = Callable[[Progress], Awaitable[Sequence[Outcome]]]
 Advice = Callable[[Outcome], str]
@@ -32,7 +33,7 @@ class LiveProgress(Progress):
     """Writes to stderr: a bar in a terminal, and one line for each finished rollout everywhere."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True, soft_wrap=True)
+        self._console = progress_console()
         self._bar = bars.Progress(
             *(bars.BarColumn(), bars.MofNCompleteColumn(), bars.TextColumn("{task.description}", markup=False)),
             *(bars.TimeElapsedColumn(), bars.TimeRemainingColumn()),

@@ -9,7 +9,9 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from harvey_lab.cache import is_intact, is_trusted, locked, publish, use
 from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
@@ -22,6 +24,9 @@ from lab_tools.sources import SECONDS_A_CHILD
 from lab_tools.texts import FILES, SIZES, UNREADABLE, Texts
 from lab_tools.versions import TOOLS
 from parse_doc import may_need_program
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _FILES_A_BATCH = 40
 _FILES_A_SANDBOX = 200
@@ -75,6 +80,14 @@ async def convert_sources(launcher: Starter, sets: Iterable[Documents], settings
     await _convert([filling for filling in fillings.values() if not filling.folder.is_dir()])
 
 
+@cache
+def progress_console() -> "Console":
+    """Give the console that a run's own bar shares with ours: bars on two would draw over one another."""
+    from rich.console import Console
+
+    return Console(stderr=True, soft_wrap=True)
+
+
 async def _convert(fillings: list["_Filling"]) -> None:
     """Parse the files that may take minutes, with a progress bar."""
     shares = []
@@ -82,11 +95,10 @@ async def _convert(fillings: list["_Filling"]) -> None:
         shares += filling.shares(await asyncio.to_thread(filling.unparsed, may_need_program), _SCANS_A_SANDBOX)
     if not shares:
         return
-    from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     columns = "Reading PDFs, pictures and older files", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False) as progress:
+    with Progress(*columns, console=progress_console(), redirect_stdout=False, redirect_stderr=False) as progress:
         bar = progress.add_task("", total=sum(len(names) for _, names in shares))
         await _parse_all(shares, lambda files: progress.advance(bar, files))
 

@@ -20,6 +20,7 @@ from harvey_lab.rollout.driven import chat_form, driven_settings
 from harvey_lab.rollout.prompt import opening
 from harvey_lab.rollout.rollout import Rollout
 from harvey_lab.sandboxes.choice import get_launcher
+from harvey_lab.sandboxes.text_cache import convert_sources
 from harvey_lab.scoring import answers
 from harvey_lab.scoring.collect import document_texts
 from harvey_lab.scoring.preflight import check_ready
@@ -217,6 +218,8 @@ class TrlAdapter:
         await check_ready(
             [stored.task for stored in tasks], self._settings, judging=True, trial=True, save_dir=self._save_dir
         )
+        if documents := [each.documents for each in tasks if each.documents.files]:
+            await convert_sources(await get_launcher(self._settings), documents, self._settings)
         rows = [{"prompt": await self._prompt(each), "task": each.task.id, "split": source.split} for each in tasks]
         return Dataset.from_list([row | columns for row in rows])
 

@@ -1,5 +1,6 @@
-"""What each cell of a sheet displays, and which of it a person cannot see."""
+"""Work out what each cell of a sheet displays, which of it a person cannot see, and where Excel shows `###`."""
 
+import re
 from collections.abc import Mapping
 
 from parse_doc import limits
@@ -20,6 +21,11 @@ MIN_COLUMN_CHARS = 0.9
 
 Outcomes = Mapping[Position, list[tuple[Rule, bool | None]]]
 """The conditional formats that apply to a cell (True), or that we could not decide (None)."""
+_NARROW = dict.fromkeys(" ,.:;'iljI", 0.5) | dict.fromkeys("()-tfrJ", 0.6) | {"/": 0.75}
+_WIDTHS = _NARROW | dict.fromkeys("%mwMW", 1.5)
+"""In digits of the workbook's default font, which is how columns are measured. Any other sign counts as one."""
+_PADDING = 0.3
+_SHORTEST_SCIENTIFIC = len("1E+05")
 
 
 class Display:
@@ -150,3 +156,21 @@ def piece(text: str, font: Font, visible: bool) -> Piece:
 def is_legible(font: Font, papers: tuple[Colour, ...]) -> bool:
     large = font.points is None or font.points >= MIN_POINTS
     return large and not all(invisible(font.ink or BLACK, paper) for paper in papers)
+
+
+def is_too_narrow(sheet: Sheet, place: Area | Position, shown: str, style: Style, usual_points: float) -> bool:
+    """An estimate, since fonts are not measured."""
+    if shown.startswith("###"):  # a date that is out of range
+        return True
+    if style.shrinks:
+        return False
+    if style.number_format is None or style.number_format in ("General", "@"):
+        # Excel drops decimals, and then turns to scientific notation, before it gives up.
+        shown = shown.partition(".")[0][:_SHORTEST_SCIENTIFIC]
+    elif "_" in style.number_format:
+        # In accounting formats `_)` leaves the room of a bracket, where the figure has none.
+        padded = re.findall("_(.)", style.number_format.partition(";")[0])
+        shown += "".join(sign for sign in padded if sign not in shown)
+    left, right = (place.left, place.right) if isinstance(place, Area) else (place[1], place[1])
+    needed = sum(_WIDTHS.get(sign, 1.0) for sign in shown) * (style.font.points or usual_points) / usual_points
+    return needed + _PADDING > sum(map(sheet.width, range(left, min(right, left + 255) + 1)))

@@ -1,15 +1,9 @@
 """Give each formula cell its value, and say so where that is not one that we computed."""
 
-import faulthandler
-import os
-import pickle
-import resource
-import signal
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import NoReturn
 
 from parse_doc import limits
+from parse_doc.child import in_child
 from parse_doc.excel.addresses import Position, in_reading_order
 from parse_doc.excel.engine import Question, Result, Results, calculate
 from parse_doc.excel.masking import Mask
@@ -28,7 +22,8 @@ def compute(book: Book, questions: Sequence[Question], options: Options) -> tupl
     cannot compute only in a source, never in a deliverable, and it is labelled.
     """
     trust_stored = not options.deliverable and (options.hidden or book.calculated_by_excel)
-    results, notes = _calculate_apart(book, questions, trust_stored), []
+    # The engine aborts when it runs out of memory, which would lose the rest of the text.
+    results, notes = in_child(lambda: calculate(book, questions, trust_stored), MAX_SECONDS, MAX_MEMORY_BYTES), []
     if results is None:
         results = Results([[None] * len(sheet.formulas) for sheet in book.sheets], [None] * len(questions))
         notes.append("Formulas were not computed: they pass the limit on time or memory, or the engine refused them.")
@@ -85,54 +80,3 @@ def _differ(stored: Value, value: Value) -> bool:
     if isinstance(stored, float) and isinstance(value, float):
         return abs(stored - value) > 1e-6 * max(1.0, abs(value))
     return stored != value
-
-
-def _calculate_apart(book: Book, questions: Sequence[Question], trust_stored: bool) -> Results | None:
-    """In a child process, as the engine aborts when it runs out of memory, which would lose the rest of the text."""
-    reading, writing = os.pipe()
-    with open(reading, "rb") as pipe:
-        try:
-            child = os.fork()
-            if child == 0:
-                pipe.close()
-                _child(writing, book, questions, trust_stored)
-        except OSError:  # no room for another process, which is no fault of the file's
-            return calculate(book, questions, trust_stored)
-        finally:
-            os.close(writing)
-        try:
-            answer = pipe.read()
-        except BaseException:
-            os.kill(child, signal.SIGKILL)
-            raise
-        finally:
-            with suppress(ChildProcessError):
-                os.waitpid(child, 0)
-    try:
-        results: Results = pickle.loads(answer)
-    except (EOFError, pickle.UnpicklingError):
-        return None
-    return results
-
-
-def _child(writing: int, book: Book, questions: Sequence[Question], trust_stored: bool) -> NoReturn:
-    try:
-        faulthandler.disable()
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as priority:
-            priority.write("1000")
-        inherited = 0
-        with suppress(OSError), open("/proc/self/statm") as sizes:
-            inherited = int(sizes.read().split()[5]) * resource.getpagesize()
-        caps = {
-            resource.RLIMIT_CPU: MAX_SECONDS,
-            resource.RLIMIT_DATA: inherited + MAX_MEMORY_BYTES,
-            resource.RLIMIT_CORE: 0,
-        }
-        for limit, cap in caps.items():
-            with suppress(ValueError):  # already lower
-                resource.setrlimit(limit, (cap, cap))
-        with open(writing, "wb") as pipe:
-            pipe.write(pickle.dumps(calculate(book, questions, trust_stored)))
-    finally:
-        os._exit(0)

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from parse_doc import limits, markup
 from parse_doc.excel import notes
 from parse_doc.excel.addresses import Position, column_letters, in_reading_order
-from parse_doc.excel.display import Display, Outcomes
+from parse_doc.excel.display import Display, Outcomes, is_too_narrow
 from parse_doc.excel.listing import colour_name, fill_colours, formula_groups
 from parse_doc.excel.model import Book, Cell, CellError, Sheet
 from parse_doc.excel.number_formats import show
 from parse_doc.excel.styles import Style, Styles
-from parse_doc.excel.widths import is_too_narrow
 from parse_doc.model import Options, Parsed
 from parse_doc.package import Package
 from parse_doc.shapes import Tally, only_if

@@ -11,11 +11,9 @@ import pypdfium2.raw as pdfium
 from parse_doc import limits, markup
 from parse_doc.formats import Attachments
 from parse_doc.model import Options, Parsed, ParseError
-from parse_doc.pdf.annotations import annotations
 from parse_doc.pdf.layout import lay_out, mark_line_numbers
 from parse_doc.pdf.scans import is_scan, scanned_text
-from parse_doc.pdf.strikes import with_strikes
-from parse_doc.pdf.strokes import strokes
+from parse_doc.pdf.strikes import annotations, strokes, with_strikes
 from parse_doc.pdf.words import PageText
 
 MAX_PAGES = 10_000

@@ -1,12 +1,17 @@
-"""Set a page's words as lines of text, so that columns stay in line."""
+"""Set a page's fragments as words and lines of text, so that columns stay in line.
+
+Letters that were set one by one are joined, and raised marks found. Distances are shares of the letters' size.
+"""
 
 import re
+from bisect import bisect_left
 from collections import Counter
-from itertools import pairwise
+from itertools import groupby, pairwise
+from statistics import median
 
 from parse_doc import markup
-from parse_doc.pdf.spacing import lines_of, touches, whole_words
-from parse_doc.pdf.words import Word
+from parse_doc.pdf.words import KERNING, Word
+from parse_doc.superscripts import RAISED, raised
 
 _MAX_COLUMNS = 400
 _LINE_NUMBER = re.compile(r" *(\d{1,4})(?: ?\||(?= |$))(.*)")
@@ -14,6 +19,13 @@ _LINE_NUMBER = re.compile(r" *(\d{1,4})(?: ?\||(?= |$))(.*)")
 _NO_ROW = re.compile(r" *(?:$|[a-z]|[QA][.:]? )")
 """How a numbered line may start, and a numbered row of a table or a list does not."""
 _MIN_NUMBERED_LINES = 8
+_MAX_OVERLAP = 0.35
+_NARROW_SPACE = 0.2
+_MIN_TRACKING, _MAX_TRACKING = 0.06, 0.4
+_MIN_TRACKED = 4
+_MAX_RISE = 0.7
+_MIN_SCALE = 0.4
+_MAX_MARK = 12
 
 
 def lay_out(words: list[Word]) -> str:
@@ -83,3 +95,106 @@ def _written(phrase: list[Word]) -> str:
         pieces += ["~~" * (left.struck > right.struck), " " * apart, "~~" * (right.struck > left.struck), right.text]
     text = markup.escape("".join(pieces) + "~~" * phrase[-1].struck)
     return markup.hidden(text) if phrase[0].hidden else text
+
+
+def touches(left: Word, right: Word, tracking: float = 0) -> bool:
+    smaller, larger = sorted((left.size, right.size))
+    gap = (right.start - left.end) / larger
+    # A mark that was drawn later may sit on the space after its word.
+    max_gap = KERNING if right.text[0] in RAISED else left.max_gap
+    return -_MAX_OVERLAP < gap < tracking + max_gap and smaller > _MIN_SCALE * larger
+
+
+def lines_of(words: list[Word], tolerance: float) -> list[list[Word]]:
+    """Words whose baselines are within `tolerance` of one another's, from the top."""
+    lines: list[list[Word]] = []
+    for word in sorted(words, key=lambda word: word.baseline):
+        if lines and word.baseline - lines[-1][0].baseline < tolerance * max(word.size, lines[-1][0].size):
+            lines[-1].append(word)
+        else:
+            lines.append([word])
+    return lines
+
+
+def whole_words(fragments: list[Word]) -> list[Word]:
+    """Takes fragments of one direction. A raised mark comes back on the baseline of the word that it belongs to."""
+    rows = [_joined(sorted(row, key=lambda word: word.start)) for row in lines_of(fragments, 0.1)]
+    words: list[Word] = []
+    for number, row in enumerate(rows):
+        below = [other for other in rows[number + 1 : number + 6] if _rise(row[0], other[0]) < 2 * _MAX_RISE]
+        host: Word | None = None
+        for word in row:
+            # In "1, 2" only the first mark is beside its word.
+            listed = host and re.fullmatch(r"[\d,]+", word.text) and word.start - words[-1].end < 0.6 * word.size
+            host = host if listed else _host(word, below)
+            words.append(
+                word._replace(text=raised(word.text), baseline=host.baseline, size=host.size) if host else word
+            )
+    return words
+
+
+def _joined(row: list[Word]) -> list[Word]:
+    words: list[Word] = []
+    throughout = _line_tracking(row) if any(len(word.text) == 1 for word in row) else 0
+    for single, group in groupby(row, lambda word: len(word.text) == 1):
+        fragments = list(group)
+        tracking = _tracking(fragments) if single else 0
+        for index, word in enumerate(fragments):
+            last = words[-1] if words else None
+            usual = max(throughout, tracking if index else 0)
+            if not (last and touches(last, word, max(usual, _shared_tracking(last, word)))):
+                words.append(word)
+            elif (last.hidden, last.struck) == (word.hidden, word.struck):
+                spread = max(last.tracking, word.tracking)
+                words[-1] = last._replace(
+                    text=last.text + word.text, end=word.end, max_gap=word.max_gap, tracking=spread
+                )
+            else:
+                words[-1:] = last._replace(end=word.start), word
+    return words
+
+
+def _line_tracking(row: list[Word]) -> float:
+    """The gap that nearly all of a line's letters keep, for short words. Figures and dot leaders have no say."""
+    gaps = [(right.start - left.end) / right.size for left, right in pairwise(row) if left.text[-1].isalpha()]
+    gaps += [word.tracking for word in row for _ in word.text[1:]]
+    gaps = sorted(gap for gap in gaps if gap < _MAX_TRACKING)
+    usual = gaps[len(gaps) // 4] if len(gaps) >= _MIN_TRACKED else 0
+    return usual if usual > _MIN_TRACKING else 0
+
+
+def _shared_tracking(left: Word, right: Word) -> float:
+    """PDFium breaks a spread-out word wherever kerning widens a gap a little more."""
+    spreads = [word.tracking for word in (left, right) if len(word.text) > 1]
+    if not spreads or not all(_MIN_TRACKING < spread < _MAX_TRACKING for spread in spreads):
+        return 0
+    return max(spreads) + KERNING
+
+
+def _tracking(letters: list[Word]) -> float:
+    """The even gap between letters that were spread out, as in a title; 0 if they may be words of one letter."""
+    gaps = [(right.start - left.end) / right.size for left, right in pairwise(letters) if left.max_gap > 0]
+    gaps = [gap for gap in gaps if gap < _MAX_TRACKING]
+    if len(gaps) + 1 < _MIN_TRACKED:
+        return 0
+    usual = max(0.0, median(gaps))
+    return usual if usual < _NARROW_SPACE or not all(letter.text.isdigit() for letter in letters) else 0
+
+
+def _rise(mark: Word, word: Word) -> float:
+    return (word.baseline - mark.baseline) / word.size
+
+
+def _host(mark: Word, rows: list[list[Word]]) -> Word | None:
+    """The word that `mark` is a superscript to: the one before it or, at the start of a note, the one after."""
+    for row in rows if len(mark.text) <= _MAX_MARK else ():
+        after = bisect_left(row, mark.start, key=lambda word: word.start)
+        for word in row[max(after - 1, 0) : after + 1]:
+            follows = word.start < mark.start
+            gap = (mark.start - word.end if follows else word.start - mark.end) / word.size
+            scale, rise = mark.size / word.size, _rise(mark, word)
+            small = scale < 0.86 and rise > 0.2 and gap < 0.45
+            close = gap < KERNING and (rise > 0.12 if scale < 0.95 else follows and rise > 0.25 and scale < 1.05)
+            if (small or close) and scale > _MIN_SCALE and rise < _MAX_RISE and gap > -_MAX_OVERLAP:
+                return word
+    return None

@@ -3,7 +3,8 @@
 import pypdfium2
 import pypdfium2.raw as pdfium
 
-from parse_doc import markup
+from parse_doc import limits, markup
+from parse_doc.model import ParseError
 from parse_doc.pdf.layout import mark_line_numbers
 from parse_doc.pdf.words import Word
 
@@ -34,12 +35,21 @@ def is_scan(page: pypdfium2.PdfPage, words: list[Word]) -> bool:
 
 def scanned_text(page: pypdfium2.PdfPage) -> str:
     """Read what the page shows apart from its own text, marked as OCR."""
+    from parse_doc.child import in_child
     from parse_doc.programs import OCR_MARK, recognise
 
+    # Hundreds of photographed pages would pass this process's own cap on CPU time.
+    picture = in_child(lambda: _drawn(page), limits.MAX_CPU_SECONDS // 2, limits.MAX_MEMORY_BYTES // 2)
+    if picture is None:
+        raise ParseError("too complex: drawing a scanned page passed the limit on time or memory")
+    found = recognise(picture)
+    return found and f"{OCR_MARK}\n\n{mark_line_numbers(markup.escape(found))}"
+
+
+def _drawn(page: pypdfium2.PdfPage) -> bytes:
+    """Draw a page without its own text, as a PGM file. Annotations stay, since one may black out a part of it."""
     for text in page.get_objects([pdfium.FPDF_PAGEOBJ_TEXT]):
         pdfium.FPDFTextObj_SetTextRenderMode(text, pdfium.FPDF_TEXTRENDERMODE_INVISIBLE)
     scale = min(_DOTS_AN_INCH / 72, _MAX_PIXELS / max(*page.get_size(), 1))
-    # Annotations are drawn, since one may black out what the picture shows.
     bitmap = page.render(scale=scale, grayscale=True, may_draw_forms=False)
-    found = recognise(b"P5 %d %d 255\n" % (bitmap.stride, bitmap.height) + bytes(bitmap.buffer))
-    return found and f"{OCR_MARK}\n\n{mark_line_numbers(markup.escape(found))}"
+    return b"P5 %d %d 255\n" % (bitmap.stride, bitmap.height) + bytes(bitmap.buffer)

@@ -1,7 +1,8 @@
-"""The words of a page, or their fragments, each with its place."""
+"""Find the words of a page, or their fragments, each with its place. One that leaves no mark on the page is hidden."""
 
 import ctypes
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -10,8 +11,13 @@ import pypdfium2
 import pypdfium2.raw as pdfium
 
 from parse_doc.colour import MIN_POINTS
-from parse_doc.pdf.picture import Box, Picture
 
+Box = tuple[float, float, float, float]
+"""Left, bottom, right and top, in the page's points."""
+
+_MAX_PIXELS = 2000
+_MIN_SHADES = 12
+"""The spread of grey levels, of 255, below which nothing can be made out."""
 KERNING = 0.1
 """The widest gap inside a word, as a share of its size. The narrowest spaces are about twice that."""
 
@@ -20,6 +26,47 @@ _LINE_END_HYPHEN = 2
 """PDFium reports one as this code, with no break after it."""
 _MIN_SHIFT = 1.0
 """Points by which a letter must leave the line of the one before to start a fragment."""
+
+
+class Picture:
+    """The page as drawn."""
+
+    def __init__(self, page: pypdfium2.PdfPage) -> None:
+        page.set_rotation(0)
+        self._left, _, _, self._top = page.get_bbox()
+        self._scale = min(1.0, _MAX_PIXELS / max(*page.get_size(), 1))
+        bitmap = page.render(scale=self._scale, grayscale=True, draw_annots=False, may_draw_forms=False)
+        self._pixels = bytes(bitmap.buffer)
+        self._width, self._height, self._stride = bitmap.width, bitmap.height, bitmap.stride
+
+    def is_marked(self, box: Box) -> bool:
+        shades: set[int] = set()
+        for row in self._rows(box):
+            shades.update(row)
+            if max(shades) - min(shades) >= _MIN_SHADES:
+                return True
+        return False
+
+    def shows_line(self, line: Box, grey: float | None, around: Box) -> bool:
+        """Whether a line painted in `grey` stands out, all along, from the paper of the text `around` it."""
+        left, bottom, right, top = line
+        shades = Counter(b"".join(self._rows(around)))
+        paper = max(shades, key=shades.__getitem__, default=255)
+        if grey is not None and abs(grey - paper) < 2 * _MIN_SHADES:
+            return False
+        rows = list(self._rows((left - 0.5, bottom - 0.5, right + 0.5, top + 0.5)))
+        sections = list(map(bytes, zip(*rows, strict=True))) if right - left > top - bottom else rows
+        inked = sum(max(paper - min(section), max(section) - paper) >= _MIN_SHADES for section in sections)
+        return inked >= max(1, 0.95 * len(sections) - 2)
+
+    def _rows(self, box: Box) -> Iterator[bytes]:
+        left, bottom, right, top = box
+        first = max(0, math.floor((left - self._left) * self._scale))
+        last = min(self._width, math.ceil((right - self._left) * self._scale))
+        upper = max(0, math.floor((self._top - top) * self._scale))
+        lower = min(self._height, math.ceil((self._top - bottom) * self._scale))
+        for row in range(upper, lower) if first < last else ():
+            yield self._pixels[row * self._stride + first : row * self._stride + last]
 
 
 class Word(NamedTuple):

@@ -14,10 +14,9 @@ from parse_doc.word.markdown import Markdown
 from parse_doc.word.names import W, child, points, switched_on
 from parse_doc.word.notes import Comments, Notes
 from parse_doc.word.numbering import Numbering
-from parse_doc.word.properties import themed_colour
 from parse_doc.word.shapes import Backdrops, Pictures
 from parse_doc.word.story import Story
-from parse_doc.word.styles import Styles
+from parse_doc.word.styles import Styles, themed_colour
 
 _MAX_AUTHORS = 20
 _LETTER = (612.0, 792.0)

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from parse_doc.package import Element
 from parse_doc.word.blocks import Paragraph, Span
 from parse_doc.word.names import VAL, W, child, points, value
-from parse_doc.word.properties import Properties
 from parse_doc.word.shapes import WP, Stretch, covering_box
-from parse_doc.word.styles import Format, Styles
+from parse_doc.word.styles import Format, Properties, Styles
 
 if TYPE_CHECKING:
     from parse_doc.pictures import Paint

@@ -8,8 +8,7 @@ from parse_doc.package import MC, Element, integer
 from parse_doc.word.list_fields import ListField, built_in_levels
 from parse_doc.word.names import VAL, M, W, child, number, switched_on, value
 from parse_doc.word.numerals import numeral
-from parse_doc.word.properties import Properties
-from parse_doc.word.styles import Styles
+from parse_doc.word.styles import Properties, Styles
 
 _LEVELS = 9
 _PLACEHOLDER = re.compile(r"%([1-9])")

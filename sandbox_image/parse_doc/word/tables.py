@@ -10,7 +10,7 @@ from parse_doc import limits
 from parse_doc.package import MC, Element
 from parse_doc.word.blocks import Block, Context, Paragraph, Span, Table, clip, span_lists, starts_off_page
 from parse_doc.word.names import VAL, W, child, chosen_alternative, is_on, merged, number, points, value
-from parse_doc.word.properties import shading
+from parse_doc.word.styles import shading
 
 if TYPE_CHECKING:
     from parse_doc.word.story import Story
