@@ -20,12 +20,13 @@ from harvey_lab.runs.manifest import as_begun, describe_run
 from harvey_lab.runs.outside_agent import command_player
 from harvey_lab.runs.run import Outcome, Player, Progress, Run, RunOptions
 from harvey_lab.sandboxes.choice import get_launcher
+from harvey_lab.sandboxes.text_cache import convert_sources
 from harvey_lab.scoring import answers
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.scoring.quote_sources import check_quote_sources, checks_quotes
 from harvey_lab.settings import NAME_A_SUB_MODEL, Settings
 from harvey_lab.tasks.faults import Fault, TaskFaultError
-from harvey_lab.tasks.model import LabTask, StoredTask
+from harvey_lab.tasks.model import Documents, LabTask, StoredTask
 from harvey_lab.tasks.sources import Source
 from harvey_lab.tasks.store import find_task
 from lab_rubric.errors import faults_in
@@ -103,8 +104,11 @@ async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask]
     judging = request.options.score and needs_judge(request.model)
     begun = earlier.manifest.tasks if earlier and earlier.exists else {}
     await check_ready(tasks, settings, judging=judging, begun=begun)
-    digests, needs_sandbox, quoting = await _store(source, tasks, begun)
+    digests, documents, quoting = await _store(source, tasks, begun)
+    needs_sandbox = bool(documents) or any(task.kind == "deliverable" for task in tasks)
     launcher = await get_launcher(settings, progress.say) if needs_sandbox else None
+    if launcher:
+        await convert_sources(launcher, documents, settings)
     skipped = await _tasks_to_skip(quoting, begun, settings, progress)
     agent: dict[str, JsonValue]
     if request.agent_command:
@@ -168,17 +172,18 @@ def check_model(request: RunRequest, tasks: Sequence[LabTask]) -> None:
 
 async def _store(
     source: Source, tasks: Sequence[LabTask], begun: Collection[str]
-) -> tuple[dict[str, str], bool, list[StoredTask]]:
-    """Store the tasks. Give their digests, whether any needs a sandbox, and those that have a `quote` check."""
-    digests, needs_sandbox, quoting = {}, False, []
+) -> tuple[dict[str, str], set[Documents], list[StoredTask]]:
+    """Store the tasks. Give their digests, their documents, and those that have a `quote` check."""
+    digests, documents, quoting = {}, set(), []
     for task in tasks:
         # One at a time, because Ctrl-C has to wait for the thread.
         stored = await asyncio.to_thread(source.store, task.id, despite_slips=task.id in begun)
         digests[task.id] = stored.digest
-        needs_sandbox |= task.kind == "deliverable" or bool(stored.documents.files)
+        if stored.documents.files:
+            documents.add(stored.documents)
         if checks_quotes(task):
             quoting.append(stored)
-    return digests, needs_sandbox, quoting
+    return digests, documents, quoting
 
 
 async def _find_unscorable(tasks: Iterable[StoredTask], settings: Settings) -> dict[str, tuple[Fault, ...]]:
