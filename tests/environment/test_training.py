@@ -150,6 +150,11 @@ async def test_a_generation_that_the_engine_aborted_is_an_error(memo_tasks, word
     assert (trace.ok, trace.rewards.get("lab_reward")) == (False, None) and "aborted" in trace.last_error.message
 
 
+async def test_an_engines_unexplained_refusal_is_an_error(memo_tasks, word_judge, tmp_path):
+    trace, _ = await train(memo_tasks, word_judge, tmp_path, [DRAFT, 400, 400])
+    assert (trace.ok, trace.rewards.get("lab_reward")) == (False, None) and "Busy" in trace.last_error.message
+
+
 @pytest.mark.parametrize(
     "bad",
     [

@@ -13,7 +13,7 @@ from harvey_lab.records.journal import Journal
 from harvey_lab.scoring.grading import check_judges, readable_chars
 from harvey_lab.scoring.judge import process_state
 from harvey_lab.scoring.judge.session import JudgeSession
-from harvey_lab.scoring.judge.trial_calls import try_judges
+from harvey_lab.scoring.judge.state import try_judges
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import JudgeError, JudgeRefusedError, TooLongError
 from support.judge import FAULTS, KEY, KEY_VAR, Reply, flaky

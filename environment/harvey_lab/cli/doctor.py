@@ -108,8 +108,7 @@ async def _try_model(address: "ModelAddress", settings: "Settings") -> str:
 
 async def _try_judge(name: str, judge: "Judge", settings: "Settings") -> str:
     from harvey_lab.models.client import TRIAL
-    from harvey_lab.scoring.judge.state import JudgeState
-    from harvey_lab.scoring.judge.trial_calls import try_judge
+    from harvey_lab.scoring.judge.state import JudgeState, try_judge
 
     state = JudgeState(name, judge)
     reply = await try_judge(state, settings)

@@ -79,6 +79,7 @@ _OURS: dict[OurPart, re.Pattern[str]] = {
 _QUOTATION = re.compile(r"""(failed_generation|flagged_input|last read:|raw=|['"]input['"]:).*""", re.DOTALL)
 """Where an error starts to quote the model or the request, in which "per day" is no rate limit."""
 _RELAYED = re.compile(r"upstream (\d{3}): (.*)", re.DOTALL)
+_RELAYED_RESPONSE = re.compile(r"upstream Responses request did not complete: failed: (\w+): (.*)", re.DOTALL)
 _STATUS_OF_CODE = {
     r"authentication(_error)?": 401,
     r"billing_error|payment_required": 402,
@@ -154,6 +155,8 @@ def failure_of(status: int, body: Json | str, retry_after: float = 0.0) -> CallF
     said, whole = clean(error.get("message") or error.get("detail") or body), _QUOTATION.sub(r"\1", clean(body))
     if relayed := _RELAYED.match(said):  # By Verifiers' interception server.
         return failure_of(int(relayed[1]), relayed[2], retry_after)
+    if relayed := _RELAYED_RESPONSE.match(said):
+        return failure_of(200, {"code": relayed[1], "message": relayed[2]})
 
     # OpenRouter says "Provider returned error", and gives the kind and the provider's own words under `metadata`.
     metadata = an_object(error.get("metadata"))

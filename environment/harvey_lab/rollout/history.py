@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Sequence
 
-from harvey_lab.models.adaptation import REPLY_LIMITS
+from harvey_lab.models.adaptation import reply_limit
 from harvey_lab.models.messages import Message, Reply
 from harvey_lab.models.usage import tokens_of
 from harvey_lab.rollout.model_calls import ContextFull, Model, RolloutOver
@@ -28,8 +28,7 @@ class History:
         self._counted = (0, 0)
         """How many of the messages the provider has counted, and their tokens."""
         self._opening_tokens = self.tokens(self.messages)
-        asked = (model.route.sampling.get(name) for name in (*REPLY_LIMITS, "max_output_tokens"))
-        self._reply_limit: int = next(filter(None, asked), 0)
+        self._reply_limit = reply_limit(model.route.sampling)
 
     async def next_reply(self) -> Reply:
         return self._take(await self._ask(self.messages))
@@ -53,7 +52,7 @@ class History:
             if not for_notes:
                 rollout.check_parsed(reply)
             rollout.add_reply(reply, messages, asked_at)
-        self._model.note_answered(messages)
+        self._model.note_answered()
         return reply
 
     def add(self, results: Sequence[Message]) -> None:

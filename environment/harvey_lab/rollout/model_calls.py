@@ -105,7 +105,7 @@ class Model:
             return replace(reply, finish="length")
         return reply
 
-    def note_answered(self, messages: Sequence[Message]) -> None:
+    def note_answered(self) -> None:
         """Note that the provider has answered this rollout, now or in an earlier attempt."""
         self._has_answered = True
 

@@ -33,7 +33,7 @@ from harvey_lab.sandboxes.client import Sandbox, ToolResult
 from harvey_lab.sandboxes.collection import Collection
 from harvey_lab.sandboxes.facts import SandboxFacts
 from harvey_lab.scoring import answers
-from harvey_lab.scoring.collect import collect_request, document_texts, parse_collected, parser_in_use
+from harvey_lab.scoring.collect import as_told, collect_request, document_texts, parse_collected, parser_in_use
 from harvey_lab.scoring.quote_sources import check_quote_sources
 from harvey_lab.scoring.score import error_record, try_scoring, unscored_record
 from harvey_lab.settings import Settings, stored_settings
@@ -103,6 +103,7 @@ class Rollout:
         """Tokens in the model's history, and the most that it can come to, where they are known."""
         self.sub_model: SubModel | None = None
         self._label = {"model": start.model, **label}
+        self._told = settings
         self._journal = Journal()
         self._sandbox: Sandbox | None = None
         self._facts: SandboxFacts | None = None
@@ -146,12 +147,14 @@ class Rollout:
             options = tuple(option for option in TOOL_OPTIONS if getattr(settings, option))
             await self._sandbox.enable(options, stored.task.deliverables, self.sub_model and self.sub_model.ask)
             self.tools = tool_schemas(settings.bash_timeout, settings.max_output_chars, options)
-        self.opening = opening(stored, settings, facts=self._facts, documents=documents, guidance=guidance)
+        self._told = await as_told(stored, settings)
+        self.opening = opening(stored, self._told, facts=self._facts, documents=documents, guidance=guidance)
         self.transcript = Transcript(self.folder.transcript_file if self.folder else None, resume=resume)
         agent, earlier = agent_fingerprint(settings, self._facts), self.transcript.peek("opened")
         # Turns that were played under another version of the prompt or the tools cannot be continued.
         if earlier and earlier["agent"] == agent and self.transcript.replay("opened"):
             self.session, self.opening = earlier["session"], [*map(saved_message, earlier["messages"])]
+            self._told = settings.model_copy(update=earlier.get("told", {}))
         else:
             self.transcript.add(
                 "opened",
@@ -161,6 +164,7 @@ class Rollout:
                 sampling=self.start.sampling,
                 agent=agent,
                 tools=self.tools,
+                told=self._told.model_dump(include={"max_deliverable_chars"}),
                 messages=[*map(stored_message, self.opening)],
             )
         self.transcript.extend(self.opening)
@@ -316,7 +320,7 @@ class Rollout:
         """Check the deliverables, and end if they are sound. Models have learnt many forms of its other arguments."""
         task = self.stored.task
         if not give_up and not isinstance(task, AnswerTask):
-            found = await self._open_sandbox.check(collect_request(task, self.settings))
+            found = await self._open_sandbox.check(collect_request(task, self._told))
             faults = [
                 f"Error: {layout.OUTPUT}/{file.name} is {file.status}: {(file.problem or '').rstrip('.')}."
                 for file in found.deliverables
@@ -376,7 +380,7 @@ class Rollout:
             if self._collection is None:
                 if self.sub_model:
                     await self.sub_model.finish()
-                request, output = collect_request(task, self.settings), self.folder.output if self.folder else None
+                request, output = collect_request(task, self._told), self.folder.output if self.folder else None
                 self._collection = await self._open_sandbox.collect(request, output)
             await self.close()
             parsed = await parse_collected(self._collection, self.stored, self.settings)

@@ -10,8 +10,7 @@ from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.scoring import answers, grading
 from harvey_lab.scoring.exclusions import as_scored, check_exclusions
-from harvey_lab.scoring.judge.state import JudgeState
-from harvey_lab.scoring.judge.trial_calls import try_judges
+from harvey_lab.scoring.judge.state import JudgeState, try_judges
 from harvey_lab.settings import Settings, load_function
 from harvey_lab.tasks.model import AnswerTask, LabTask
 from lab_rubric.errors import RubricError

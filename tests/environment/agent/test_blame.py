@@ -1,6 +1,7 @@
 """A provider's fault is never a score, and a refusal that the model brings on itself always is."""
 
 import json
+import re
 import time
 from itertools import count
 
@@ -131,6 +132,14 @@ def test_what_servers_really_send_is_read(roll, message):
     record, model, _ = roll([DRAFT, completion(None, **message)])
     *_, reply, result = model.requests[-1].body["messages"]
     assert record.reward == 1 and reply["tool_calls"][0]["id"] == result["tool_call_id"] != ""
+
+
+def test_the_agent_is_told_and_held_to_a_size_that_a_small_judge_can_read(roll, word_judge):
+    word_judge.window = 8192
+    record, model, _ = roll([call("write", file_path="output/memo.md", content="rent and notice " * 1000)])
+    told = int(re.search(r"up to ([\d,]+) characters", model.requests[0].system)[1].replace(",", ""))
+    assert 5000 < told < 12_000 and (record.reward, word_judge.requests) == (0, [])
+    assert record.fingerprint.parser["max_deliverable_chars"] == 600_000
 
 
 def test_retry_after_is_obeyed(roll, monkeypatch):

@@ -265,6 +265,11 @@ def test_geminis_empty_account_is_told_from_its_throttle(status, words, kind):
     assert type(failure_of(status, body)) is kind
 
 
+def test_a_policy_block_is_known_when_verifiers_relays_it_as_502():
+    relayed = "upstream Responses request did not complete: failed: cyber_policy: This request was blocked."
+    assert failure_of(502, {"error": {"message": relayed}}).is_final
+
+
 def routed(**metadata):
     return failure_of(400, {"error": {"code": 400, "message": "Provider returned error", "metadata": metadata}})
 

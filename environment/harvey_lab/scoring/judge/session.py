@@ -19,8 +19,7 @@ from harvey_lab.models.messages import Message, Reply, Request
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.journal import Answer, Journal, content_key
 from harvey_lab.scoring.judge.process_state import per_process, shared_limit, shared_memo
-from harvey_lab.scoring.judge.state import JudgeState, WarmUp, read_key, retry_waits
-from harvey_lab.scoring.judge.trial_calls import try_judges
+from harvey_lab.scoring.judge.state import JudgeState, WarmUp, read_key, retry_waits, try_judges
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError, TooLongError
 from lab_rubric.prompting import fenced_texts, guidance, refilled

@@ -1,25 +1,29 @@
-"""One judge in one rollout: its client, how its calls have gone, and its warm-up."""
+"""One judge in one rollout: its client, its trial call and warm-up, and how its calls have gone."""
 
 import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NoReturn
 
 from harvey_lab.models.address import Judge
-from harvey_lab.models.client import Client
-from harvey_lab.models.failures import AccountError, remedy
-from harvey_lab.models.messages import Message, Request
+from harvey_lab.models.client import Client, try_out
+from harvey_lab.models.failures import AccountError, CallFailedError, remedy
+from harvey_lab.models.messages import Message, Reply, Request
 from harvey_lab.models.prices import context_window
-from harvey_lab.records.journal import content_key
-from harvey_lab.scoring.judge.process_state import per_process
+from harvey_lab.records.journal import Answer, content_key
+from harvey_lab.scoring.judge.process_state import per_process, shared_memo
 from harvey_lab.settings import JudgeSettings
-from lab_rubric.errors import InputError, JudgeRefusedError, LabError
+from lab_rubric.errors import InputError, JudgeError, JudgeRefusedError, LabError
 from lab_rubric.prompting import guidance, render
 
 REFUSAL_SECONDS = 60
 """How long a refusal stops calls, so that a long-lived server recovers once the account is topped up."""
+_MOST_TRIES = 8
+_NOTE = "This call only checks the connection."
+_CRITERION = "PASS if the note says what the call is for."
 
 
 def read_key(judge: Judge) -> str:
@@ -122,3 +126,35 @@ class JudgeState:
     def check_not_refused(self) -> None:
         if time.monotonic() < self._account.refused_until:
             raise JudgeRefusedError(self._account.refusal)
+
+
+async def try_judges(settings: JudgeSettings) -> None:
+    """Call each judge once in this process, on no rollout's bill. Raises `JudgeRefusedError` with the remedy."""
+
+    async def answer(state: JudgeState) -> Answer:
+        await try_judge(state, settings)
+        return Answer()
+
+    states = [JudgeState(name, judge) for name, judge in settings.paid_judges().items()]
+    trials = (shared_memo().once(f"trial {state.identity}", partial(answer, state)) for state in states)
+    for outcome in await asyncio.gather(*trials, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise JudgeRefusedError(str(outcome)) if isinstance(outcome, JudgeError) else outcome
+
+
+async def try_judge(state: JudgeState, settings: JudgeSettings) -> Reply:
+    """Ask one criterion in the real prompt, since a provider may refuse the prompt itself."""
+    state.check_not_refused()
+    work = render("work", title="Write a note", instructions="", files=[{"name": "note.md", "text": _NOTE}])
+    user = work + render("question", criteria=[{"id": "C-1", "title": "Purpose", "match_criteria": _CRITERION}])
+    request = state.request([Message("system", system_prompt(settings)), Message("user", user)])
+    waits = retry_waits(settings)[: _MOST_TRIES - 1]
+    try:
+        return await try_out(state.client, request, timeout=settings.judge_timeout, waits=waits)
+    except AccountError as refusal:
+        state.refuse(refusal)
+    except CallFailedError as failure:
+        raise JudgeError(
+            f"The judge {state.name} did not answer a trial call ({failure}). Check its id, its address "
+            f"{state.judge.base_url} and its key; or, to judge later, use --no-score."
+        ) from None
