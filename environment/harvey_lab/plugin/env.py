@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import os
 import shutil
 import uuid
 from collections.abc import Callable
@@ -15,7 +16,8 @@ import verifiers.v1 as vf
 
 from harvey_lab.errors import LabError
 from harvey_lab.files import cache_dir, write_in_thread
-from harvey_lab.models.endpoints import NO_KEY
+from harvey_lab.models.endpoints import NO_KEY, PRIME, provider_at
+from harvey_lab.models.passwords import MASK, masked, masked_fields
 from harvey_lab.plugin import stock_harness
 from harvey_lab.plugin.harness import HarveyLabHarness, SavedConfig
 from harvey_lab.plugin.routes import BaselineServer
@@ -28,7 +30,15 @@ from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.scoring.quote_sources import check_quote_sources
 from harvey_lab.settings import Settings, load_keys, parse_settings, refuse_unknown
 from harvey_lab.tasks.sources import refuse_default_split
-from harvey_lab.verifiers_internals import Episode, SubprocessRuntimeInfo, Task, Trace, TraceTask, episode_json
+from harvey_lab.verifiers_internals import (
+    Episode,
+    SubprocessRuntimeInfo,
+    Task,
+    Trace,
+    TraceTask,
+    episode_json,
+    load_prime_config,
+)
 
 __all__ = ["HarveyLabEnv", "HarveyLabHarness", "HarveyLabTaskset", "load_environment"]
 
@@ -73,6 +83,8 @@ class HarveyLabEnv(vf.SingleAgentEnv, vf.Env[HarveyLabEnvConfig]):
 
     def __init__(self, config: HarveyLabEnvConfig) -> None:
         load_keys()
+        if config.agent.client:
+            config.agent.client = _with_own_key(config.agent.client)
         super().__init__(config)
         self._baselines = BaselineServer()
         self._unjudged = RunFolder(cache_dir() / "unjudged" / uuid.uuid4().hex[:12])
@@ -108,8 +120,14 @@ class HarveyLabEnv(vf.SingleAgentEnv, vf.Env[HarveyLabEnvConfig]):
         if not self.config.save_dir:
             ours.if_unjudged = f" The deliverables are kept. To judge them: harvey-lab score {self._unjudged.path}"
         ctx = replace(ctx, client=self._client(ctx, ours.config))
+
+        def on_new_trace(trace: Trace) -> None:
+            _mask_secrets(trace)
+            if on_trace:
+                on_trace(trace)
+
         try:
-            episode = await super().run_episode(cast(Task, ours), ctx, on_trace=on_trace, on_discard=on_discard)
+            episode = await super().run_episode(cast(Task, ours), ctx, on_trace=on_new_trace, on_discard=on_discard)
         finally:
             with suppress(OSError):
                 await write_in_thread(partial(self._put_away, ours.rollout, episode))
@@ -123,8 +141,8 @@ class HarveyLabEnv(vf.SingleAgentEnv, vf.Env[HarveyLabEnvConfig]):
             source=task.data.source,
             split=task.data.split,
             model=ctx.model,
-            base_url=None if ctx.model in BASELINES else ctx.client.base_url,
-            sampling=ctx.sampling.model_dump(mode="json", exclude_none=True),
+            base_url=None if ctx.model in BASELINES else masked(ctx.client.base_url),
+            sampling=masked_fields(ctx.sampling.model_dump(mode="json", exclude_none=True)),
             use=ctx.client.type,
         )
         if self.config.save_dir:
@@ -180,11 +198,36 @@ class HarveyLabEnv(vf.SingleAgentEnv, vf.Env[HarveyLabEnvConfig]):
     def _client(self, ctx: vf.ModelContext, settings: Settings) -> vf.ClientConfig:
         if ctx.model in BASELINES:
             return vf.EvalClientConfig(base_url=self._baselines.base_url, api_key_var=NO_KEY)
-        if ctx.client.timeout.read is not None:
-            return ctx.client
+        client = _with_own_key(ctx.client)
+        if client.timeout.read is not None:
+            return client
         # Otherwise a provider that hangs would run the sandbox's lifetime out, and be scored as a slow model.
-        timeout = ctx.client.timeout.model_copy(update={"read": settings.model_timeout})
-        return ctx.client.model_copy(update={"timeout": timeout})
+        timeout = client.timeout.model_copy(update={"read": settings.model_timeout})
+        return client.model_copy(update={"timeout": timeout})
+
+
+def _with_own_key(client: vf.ClientConfig) -> vf.ClientConfig:
+    """Keep Prime's key, which Verifiers sends to any address by default, from every server but Prime's.
+
+    A config that has crossed to an env server no longer shows what was typed, so the default cannot be told apart.
+    """
+    if client.api_key_var != PRIME.key_var:
+        return client
+    if client.base_url in (os.environ.get("PRIME_INFERENCE_URL"), load_prime_config().get("inference_url")):
+        return client
+    provider = provider_at(client.base_url) if client.base_url.startswith("https://") else None
+    return client.model_copy(update={"api_key_var": provider.key_var if provider else ""})
+
+
+def _mask_secrets(trace: Trace) -> None:
+    """Mask the password, headers and keys in the trace's copy of its config, which is saved and may be uploaded."""
+    config = trace.agent.config
+    client, sampling = config.client, config.sampling
+    if client:
+        shown = {"base_url": masked(client.base_url), "headers": dict.fromkeys(client.headers, MASK)}
+        client = client.model_copy(update=shown)
+    sampling = sampling and sampling.model_copy(update=masked_fields(sampling.model_extra or {}))
+    trace.agent.config = config.model_copy(update={"client": client, "sampling": sampling})
 
 
 def env_config(taskset_id: str, taskset: dict[str, Any], settings: Settings, **env: Any) -> HarveyLabEnvConfig:

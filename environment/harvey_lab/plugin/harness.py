@@ -9,6 +9,7 @@ from harvey_lab.errors import ModelRefusedError, SandboxLostError
 from harvey_lab.models.endpoints import Endpoint, team_header
 from harvey_lab.models.failures import CallFailedError
 from harvey_lab.models.messages import ApiChoice
+from harvey_lab.models.passwords import set_aside
 from harvey_lab.plugin.routes import Intercepted, Training
 from harvey_lab.records.migration import without_retired
 from harvey_lab.rollout.baselines import BASELINES
@@ -77,7 +78,7 @@ class HarveyLabHarness(vf.Harness[HarveyLabHarnessConfig]):
         rollout, client = rollout_of(trace), ctx.client
         headers = team_header(client.base_url, client.api_key_var) | resolve_headers(client)
         api = "chat" if ctx.model in BASELINES else self.config.api
-        provider = Endpoint(ctx.model, client.base_url, resolve_api_key(client), api, headers)
+        provider = Endpoint(ctx.model, set_aside(client.base_url), resolve_api_key(client), api, headers)
         sampling = ctx.sampling.model_dump(exclude_none=True)
         kind = Training if client.type == "train" else Intercepted
         if rollout.sub_model:

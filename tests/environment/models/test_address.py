@@ -1,7 +1,12 @@
+import json
+
 import pytest
 
 from harvey_lab.errors import InputError
 from harvey_lab.models.address import Judge, ModelAddress
+from harvey_lab.models.messages import Message, Reply
+from harvey_lab.scoring.judge import process_state
+from support.command_line import harvey_lab, run_flags
 
 LOCAL = "http://localhost:8000/v1"
 
@@ -93,3 +98,17 @@ def test_ordinary_fields_are_not_taken_for_secrets():
     schema = {"json_schema": {"schema": {"properties": {"password": {"type": "string"}}}}}
     extra = {"prompt_cache_key": "a", "max_tokens": 9, "stop": ["***"], "response_format": schema}
     assert Judge(base_url=LOCAL, extra_body=extra).endpoint() and Judge(extra_body=extra).extra_body == extra
+
+
+def test_two_sets_of_deepseeks_weights_under_one_id_are_two_judges(memo_tasks, memo_model, word_judge, tmp_path):
+    body = word_judge._body
+    for run in ("fp_old", "fp_new"):
+        word_judge._body = lambda *asked, run=run: json.dumps(json.loads(body(*asked)) | {"system_fingerprint": run})
+        process_state.reset()
+        harvey_lab(*run_flags(memo_tasks, tmp_path / run, memo_model, word_judge))
+    said = " ".join(harvey_lab("compare", tmp_path / "fp_old", tmp_path / "fp_new", "-o", tmp_path).text.split())
+    assert "(fp_new), not deepseek-v4-flash (fp_old)" in said
+
+
+def test_another_providers_fingerprint_names_a_server_and_is_left_out():
+    assert Reply(Message("assistant"), model="gpt-5.5", system_fingerprint="fp_1").served_as("gpt-5.5") == "gpt-5.5"
