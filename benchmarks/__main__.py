@@ -26,6 +26,7 @@ ROWS = {
     "idle": ("sandbox_rows", "memory of an idle sandbox"),
     "memory": ("run_rows", "host memory over 2,000 rollouts"),
     "documents": ("corpus_rows", "start and grep with 4,000 documents, and with 9,000 shared ones"),
+    "room": ("room_rows", "1,400 sub-model calls of 40 KB from the agent's code, and host memory meanwhile"),
     "tree": ("corpus_rows", "-n 1 from a tree of 2,000 tasks"),
     "folders": ("folder_rows", "report, cost and a finished resume on 20,000 rollouts, by CPU time"),
     "compare": ("folder_rows", "compare on eight runs of 2,000 rollouts, beside eight of 200, by CPU time"),

@@ -196,6 +196,7 @@ def _facts(outcome: Outcome) -> dict[str, object]:
         "scored_at": record.scored_at and record.scored_at.isoformat(),
         "cost_usd": cost.dollars,
         "model_cost_usd": cost.model.dollars,
+        "sub_model_cost_usd": cost.sub_model.dollars,
         "judge_cost_usd": cost.judge.dollars,
         "checker_cost_usd": cost.checker.dollars,
         "sandbox_cost_usd": cost.sandbox.dollars,
