@@ -106,6 +106,7 @@ class Detail:
             "misplaced": list(work.misplaced)[:MOST_FILES] if work else [],
             "files": self._load(lambda: _list_files(folder.output)) or [],
             "transcript": self._transcript(folder),
+            "transcriptFile": (folder.transcript_file if folder.transcript_file.exists() else folder.episode_file).name,
             "problems": self._problems,
         }
 
@@ -208,7 +209,7 @@ def reward_steps(record: RolloutRecord) -> list[str]:
         flags = counted(int(record.metrics["lab_flags_material"]), "material hallucination")
         steps.append(f"The checker found {flags}, so the gate sets the reward to 0.")
     if function := judging.get("reward_function"):
-        steps.append(f"The reward function `{function}` then makes it {record.reward:.3f}.")
+        steps.append(f"The reward function `{str(function).partition('@')[0]}` then makes it {record.reward:.3f}.")
     return steps
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
 from harvey_lab.records.folder import RolloutFolder, RunFolder
-from harvey_lab.records.journal import Journal, read_ledger
+from harvey_lab.records.journal import Journal
 from harvey_lab.records.model import Cost, RolloutRecord
 
 Status = Literal["scored", "unjudged", "error", "unfinished", "not_run"]
@@ -78,10 +78,10 @@ def read_outcomes(folder: RunFolder) -> list[Outcome]:
 
 
 def _progress(rollout: RolloutFolder) -> tuple[Status, Cost]:
-    """How far a rollout with no record has got. One that is under way, or was killed, has spent money already."""
+    """Say how far a rollout with no record has got. One that is under way or paused has spent money already."""
     if work := rollout.work():
         return "unjudged", work.cost + Journal(rollout.verdicts).cost
-    return ("unfinished", read_ledger(rollout.ledger)) if rollout.ledger.exists() else ("not_run", Cost())
+    return ("unfinished", rollout.cost()) if rollout.ledger.exists() else ("not_run", Cost())
 
 
 def _reduce(record: RolloutRecord, known: dict[Mark, Mark]) -> Outcome:

@@ -35,7 +35,7 @@ def write_report(
     stops = {reason: explain(reason, folder.manifest).label for reason in summary.stop_reasons} | _STATUSES
     positions = {outcome.name: position for position, outcome in enumerate(outcomes)}
     index = {
-        "rollouts": [_row(outcome) for outcome in outcomes],
+        "rollouts": [_row(outcome, folder) for outcome in outcomes],
         "notices": [
             {
                 "topic": notice.topic,
@@ -105,11 +105,12 @@ def _traits(outcome: Outcome) -> list[str]:
     return [name for name, holds in found.items() if holds] + signs_in(record)
 
 
-def _row(outcome: Outcome) -> dict[str, object]:
+def _row(outcome: Outcome, run: RunFolder) -> dict[str, object]:
     record, ran = outcome.record, outcome.status != "not_run"
     return {
         "task": record.task,
         "n": record.rollout,
+        "folder": run.rollout(record.task, record.rollout).path.relative_to(run.path).as_posix(),
         "title": record.title,
         "area": outcome.area,
         "status": outcome.status,

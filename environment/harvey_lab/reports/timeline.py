@@ -27,6 +27,8 @@ class Stretch(Frozen):
     members: list[str] = Field(default=[], exclude=True)
     """The rollouts' names, to which its dots lead."""
     reward: float | None
+    held_out_reward: float | None
+    """Where a trainer marks its held-out rollouts, they count in this and in nothing else."""
     missing_share: float | None
     """Of the rollouts, those that lack a deliverable or have nothing readable."""
     deliverable_chars: float | None
@@ -91,13 +93,15 @@ def build_timeline(folder: RunFolder, outcomes: Sequence[Outcome]) -> Timeline:
         if (start := folder.rollout(outcome.record.task, outcome.record.rollout).start())
     ]
     played = [_Played(place, *pair) for place, pair in enumerate(sorted(begun, key=lambda pair: pair[0].at))]
+    trained = [each for each in played if each.start.use != "eval"] or played
+    held_out = {each.place for each in played} - {each.place for each in trained}
     is_equal = {}
-    for group in _groups(played):
+    for group in _groups(trained):
         if len(rewards := [each.outcome.reward for each in group if each.outcome.reward is not None]) > 1:
             is_equal[group[-1].place] = isclose(min(rewards), max(rewards), abs_tol=1e-9)
     size = ceil(len(played) / MOST_STRETCHES) or 1
     return Timeline(
-        stretches=[_stretch(played[first : first + size], is_equal) for first in range(0, len(played), size)],
+        stretches=[_stretch(played[first : first + size], is_equal, held_out) for first in range(0, len(played), size)],
         groups=len(is_equal),
         equal_groups=sum(is_equal.values()),
         equal_share=known_mean(is_equal.values()),
@@ -121,10 +125,11 @@ def _groups(played: list[_Played]) -> Iterable[list[_Played]]:
     return [group.members for group in groups]
 
 
-def _stretch(played: list[_Played], is_equal: dict[int, bool]) -> Stretch:
-    scored = with_scores(each.outcome for each in played)
+def _stretch(played: list[_Played], is_equal: dict[int, bool], held_out: set[int]) -> Stretch:
+    trained = [each.outcome for each in played if each.place not in held_out]
+    scored = with_scores(trained)
     written = [outcome.record.metrics for outcome in scored if outcome.has_text]
-    costs = [each.outcome.record.cost for each in played]
+    costs = [outcome.record.cost for outcome in trained]
     dollars = [cost.dollars for cost in costs]
     metrics = ("deliverable_chars", "copied_share", "flags_material", "flags_minor")
     return Stretch(
@@ -133,6 +138,7 @@ def _stretch(played: list[_Played], is_equal: dict[int, bool]) -> Stretch:
         rollouts=len(played),
         members=[each.outcome.name for each in played],
         reward=known_mean(outcome.reward for outcome in scored),
+        held_out_reward=known_mean(each.outcome.reward for each in played if each.place in held_out),
         missing_share=known_mean(outcome.lacks_work for outcome in scored),
         dollars=None if None in dollars else known_mean(dollars),
         output_tokens=known_mean(cost.model.output_tokens for cost in costs),

@@ -12,9 +12,11 @@ from lab_rubric.results import Spend
 from support.run_folders import START, write_run
 
 
-def add(folder, task, second, reward, *, group=None, dollars=0.5, **metrics):
+def add(folder, task, second, reward, *, group=None, use=None, dollars=0.5, **metrics):
     """A rollout that takes ten seconds."""
-    rollout = RunFolder(folder).add_rollout(Start(task=task, at=START + timedelta(seconds=second), group=group))
+    rollout = RunFolder(folder).add_rollout(
+        Start(task=task, at=START + timedelta(seconds=second), group=group, use=use)
+    )
     record = RolloutRecord(
         status="unjudged" if reward is None else "scored",
         task=task,
@@ -87,6 +89,16 @@ def test_a_policy_that_stops_handing_in_does_not_look_cured(tmp_path):
     ]
     assert shown == [(0, 0.9, 9_000, 2), (1, None, None, None)]
     assert summary.metrics["lab_copied_share"] == 0.9
+
+
+def test_held_out_rollouts_have_a_line_of_their_own_and_form_no_group(tmp_path):
+    for second, (use, reward) in enumerate([("train", 0), ("train", 1), ("eval", 1), ("eval", 1)]):
+        add(tmp_path, use, second, reward, use=use)
+    over_time = publish(tmp_path).over_time
+    assert [(s.reward, s.held_out_reward) for s in over_time.stretches] == [(0, None), (1, None), (None, 1), (None, 1)]
+    assert (over_time.groups, over_time.equal_groups) == (1, 0)
+    (saved, _) = (tmp_path / "rollouts/eval").iterdir()
+    assert f'"folder":"rollouts/eval/{saved.name}"' in (tmp_path / "report.html").read_text()
 
 
 def test_an_ordinary_run_has_no_timeline(tmp_path):

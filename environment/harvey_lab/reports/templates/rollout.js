@@ -2,7 +2,7 @@
 
 const INDEX = JSON.parse(byId("index").textContent);
 // Any other kind of file, such as a page that the model wrote, could run in the browser if it were linked.
-const SAFE_TO_LINK = /\.(docx|xlsx|pptx|pdf|md|txt|csv|json|gz)$/i;
+const SAFE_TO_LINK = /\.(docx|xlsx|pptx|pdf|md|txt|csv|jsonl?|gz)$/i;
 const LOSSES = { gated: "gated to 0", penalised: "length penalty", misplaced: "wrong file name", missing: "missing file", flags: "hallucination" };
 const DECIDERS = { check: "by a check", missing: "no readable file" };
 
@@ -48,7 +48,7 @@ async function unpack(row) {
 
 function fileLink(row, name, label) {
   if (!SAFE_TO_LINK.test(name)) return label;
-  const href = `rollouts/${row.task}/${row.n}/${name}`.split("/").map(encodeURIComponent).join("/");
+  const href = `${row.folder}/${name}`.split("/").map(encodeURIComponent).join("/");
   return make("a", { href, download: "" }, label);
 }
 
@@ -173,8 +173,8 @@ function readableArguments(json) {
 const opening = (text) => (text.length > 90 ? `${text.slice(0, 90)}…` : text);
 
 function transcriptTab(row, detail) {
-  const text = (body, ...how) => passage(row, "episode.json.gz", body, ...how);
-  const picture = ([url]) => (url ? make("img", { src: url, alt: "A picture that the model was shown" }) : leftOut(row, "episode.json.gz", "a picture"));
+  const text = (body, ...how) => passage(row, detail.transcriptFile, body, ...how);
+  const picture = ([url]) => (url ? make("img", { src: url, alt: "A picture that the model was shown" }) : leftOut(row, detail.transcriptFile, "a picture"));
   const compactions = detail.transcript.filter((message) => message.compaction);
   const compaction = (message) => make("details", { class: "entry compaction", open: "" },
     make("summary", {}, chip(`Compaction ${compactions.indexOf(message) + 1} of ${compactions.length}`, "warn"),
@@ -199,7 +199,7 @@ function transcriptTab(row, detail) {
   const shown = detail.transcript.filter((message, position) => message.compaction || (first >= 0 && position >= first));
   const skipped = detail.transcript.length - shown.length;
   return [
-    skipped > 0 && leftOut(row, "episode.json.gz", `${count(skipped)} earlier messages`),
+    skipped > 0 && leftOut(row, detail.transcriptFile, `${count(skipped)} earlier messages`),
     shown.map((message) => (message.compaction ? compaction : entry)(message)),
   ];
 }
