@@ -125,7 +125,7 @@ def test_clauses_keep_their_numbers_and_a_checks_pattern_is_folded_away(show, pa
     )
     expect(paper).to_have_text("3. Fees 7. Term ___ of _x_ (a) Notice")
     expect(page.locator(".criterion .prose").last).to_have_text(
-        "Nothing in memo.docx matches the wording that this check looks for."
+        "Nothing in memo.docx matches the wording that is looked for."
     )
     expect(page.locator(".pattern code")).to_be_hidden()
 

@@ -89,7 +89,7 @@ function grid(lines) {
       const from = columns.indexOf(column);
       const gap = from > next && make("td", { colspan: from - next });
       next = Math.max(from, columns.findLastIndex((each) => byPlace(each, last) <= 0)) + 1;
-      return [gap, make("td", { colspan: next - from, class: FIGURE.test(text) && "num" }, marked([text]), "\n")];
+      return [gap, make("td", { colspan: next - from, class: FIGURE.test(text) ? "num" : text.length > 16 && "long" }, marked([text]), "\n")];
     }), next < columns.length && make("td", { colspan: columns.length - next }));
   };
   return wideTable(make("thead", {}, make("tr", {}, label(""), columns.map(label))), make("tbody", {}, rows.map(row)));

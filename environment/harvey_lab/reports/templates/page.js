@@ -24,12 +24,11 @@ function rolloutAnchor(name, parts) {
   return `#rollout=${name.split("/").map(encodeURIComponent).join("/")}${given.join("")}`;
 }
 
-// A check's reason names its regular expression, which means nothing to most readers, so that is folded away.
+// A check's reason may quote parse-doc's marks, and a stored one may name its regular expression, which is folded away.
 function reasonOf(reason, write = (text) => make("div", { class: "prose" }, text)) {
   const [, before, pattern, after] = reason.match(/^(.{1,400}? (?:matches|for)) \/(.+?)\/( at “.*”\.|\.| found nothing in .*)$/s) ?? [];
-  if (!pattern) return write(reason);
-  const found = after.replace(/\{(\+\+|--)|(\+\+|--)\}(\[[^\]]*\])?/g, "");
-  return [write(`${before} the wording that this check looks for${found}`), make("details", { class: "fine pattern" }, make("summary", {}, "Its pattern"), make("code", {}, pattern))];
+  const words = (pattern ? `${before} the wording that is looked for${after}` : reason).replace(/\{(\+\+|--)|(\+\+|--)\}(\[[^\]]*\])?/g, "");
+  return [write(words), pattern && make("details", { class: "fine pattern" }, make("summary", {}, "Its pattern"), make("code", {}, pattern))];
 }
 
 // Shows the first of many items, with a button for more.
