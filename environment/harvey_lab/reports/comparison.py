@@ -14,7 +14,7 @@ from harvey_lab.records.analyses import Preferences
 from harvey_lab.reports.estimates import TAIL, TINY, Estimate, cohens_kappa, difference_of, mean
 from harvey_lab.reports.figures import BALANCED, MEASURES, Measure, balanced_mean, scale_measure, task_means
 from harvey_lab.reports.notices import Notice, note, warning
-from harvey_lab.reports.outcomes import Mark, Outcome, by_criterion, by_task, grouped, with_scores
+from harvey_lab.reports.outcomes import Mark, Outcome, by_criterion, by_task, with_scores
 from harvey_lab.reports.pages import render, write_file
 from harvey_lab.reports.standings import Side, Standing, folder_names, read_side, with_frontier
 from harvey_lab.reports.wording import (
@@ -33,13 +33,14 @@ MOST_REASONS = 12_000
 """The verdicts whose reasons the page holds. The others are a link away, in their runs' reports."""
 REASON_CHARS = 1_200
 
-Finding = Literal["real", "one of many", "chance", "one task"]
-_FINDINGS: dict[Finding, str] = {
-    "real": "Real",
-    "one of many": "Perhaps: among so many groups, one like it may be chance",
-    "chance": "Could be chance",
-    "one task": "One task cannot tell",
+Finding = Literal["real", "likely", "chance", "one task"]
+_FINDINGS: dict[Finding, tuple[str, str]] = {
+    "real": ("Real", "a real difference"),
+    "likely": ("Likely real", "which is likely real, though it is one comparison of several"),
+    "chance": ("Could be chance", "which could be chance"),
+    "one task": ("One task cannot tell", "but one task cannot tell whether that is chance"),
 }
+"""Each finding as a label, and as the end of a sentence."""
 
 
 class Contender(Standing):
@@ -59,15 +60,20 @@ class Difference(Frozen):
     b: float
     b_minus_a: Estimate
     finding: Finding
-    """`real` when the interval leaves out 0. A group's must still do so when widened for the number of groups."""
+    """`likely` when the interval leaves out 0; `real` if it still does, widened for the number of its kind."""
 
     @property
     def in_words(self) -> str:
-        return _FINDINGS[self.finding]
+        return _FINDINGS[self.finding][0]
 
     @property
     def says_something(self) -> bool:
         return bool(self.a or self.b)
+
+    def swapped(self) -> "Difference":
+        change = self.b_minus_a
+        ends = {"value": -change.value, "low": change.high and -change.high, "high": change.low and -change.low}
+        return self.model_copy(update={"a": self.b, "b": self.a, "b_minus_a": change.model_copy(update=ends)})
 
 
 class Agreement(Frozen):
@@ -102,20 +108,28 @@ class Pair(Frozen):
     def reward(self) -> Difference:
         return self.differences[0]
 
+    def with_b_ahead(self) -> "Pair":
+        if self.reward.b_minus_a.value >= 0:
+            return self
+        return Pair(
+            a=self.b,
+            b=self.a,
+            shared_tasks=self.shared_tasks,
+            better=self.worse,
+            worse=self.better,
+            differences=[row.swapped() for row in self.differences],
+            breakdowns={kind: [row.swapped() for row in rows] for kind, rows in self.breakdowns.items()},
+            agreement=None,
+        )
+
     @property
     def in_words(self) -> str:
-        change = self.reward.b_minus_a
-        if abs(change.value) < TINY:
+        pair = self.with_b_ahead()
+        lead = pair.reward.b_minus_a
+        if lead.value < TINY:
             return f"{self.a} and {self.b} are level."
-        ahead, behind, lead = self.b, self.a, change
-        if change.value < 0:
-            ends = {"low": change.high and -change.high, "high": change.low and -change.low}
-            ahead, behind, lead = self.a, self.b, change.model_copy(update=ends)
-        gap = f"{ahead} is ahead of {behind} by {abs(change.value):.3f}"
-        if self.reward.finding == "one task":
-            return f"{gap}, but one task cannot tell whether that is chance."
-        verdict = "a real difference" if self.reward.finding == "real" else "which could be chance"
-        return f"{gap} (95% interval {interval(lead, 'change').rstrip('*')}), {verdict}."
+        span = "" if lead.low is None else f" (95% interval {interval(lead, 'change').rstrip('*')})"
+        return f"{pair.b} is ahead of {pair.a} by {lead.value:.3f}{span}, {_FINDINGS[self.reward.finding][1]}."
 
 
 class Split(Frozen):
@@ -161,12 +175,22 @@ class Comparison(Frozen):
 
     @property
     def answer(self) -> str:
-        best, *others = [run for run in self.ranked if run.reward is not None] or [None]
-        if best is None:
+        scored = [run for run in self.ranked if run.reward is not None]
+        if not scored:
             return "No task has a score in every run."
-        lead = f"The highest mean reward on {counted(self.shared_tasks, 'task')} is {number(best.reward, 'reward')}."
-        top = {best.name, *(run.name for run in others[:1] if run)}
-        return " ".join([lead, *(pair.in_words for pair in self.pairs if {pair.a, pair.b} == top)])
+        best, top = scored[0], {run.name for run in scored[:2]}
+        reward = number(best.reward, "reward")
+        said = [f"On {counted(self.shared_tasks, 'task')}, {best.name} has the best mean reward, {reward}."]
+        said += [pair.in_words for pair in self.pairs if {pair.a, pair.b} == top]
+        if frontier := [run.name for run in scored if run.on_frontier]:
+            said.append(f"Best for the cost: {', '.join(frontier)}.")
+        return " ".join(said)
+
+    @property
+    def ranked_pairs(self) -> list[Pair]:
+        """The best run's pairs first."""
+        places = {run.name: place for place, run in enumerate(self.ranked)}
+        return sorted(self.pairs, key=lambda pair: sorted([places[pair.a], places[pair.b]]))
 
     def flips(self) -> list[Flip]:
         """List the criteria of a comparison of two runs, the lost ones first."""
@@ -211,10 +235,11 @@ def compare_runs(sides: Sequence[Side], output: Path = Path()) -> Comparison:
     runs = [_Scores(side) for side in sides]
     scored = [run for run in runs if run.tasks]
     shared = set.intersection(*(set(run.tasks) for run in scored)) if scored else set()
+    rivals = [(a, b) for a, b in combinations(runs, 2) if a.tasks.keys() & b.tasks.keys()]
     return Comparison(
         runs=with_frontier([_contender(run, shared, output) for run in runs]),
         shared_tasks=len(shared),
-        pairs=[_pair(a, b) for a, b in combinations(runs, 2) if a.tasks.keys() & b.tasks.keys()],
+        pairs=[_pair(a, b, len(rivals)) for a, b in rivals],
         criteria=sorted(_splits(runs), key=lambda split: (-_spread(split), split.task)),
         notices=list({notice.text: notice for b in scored[1:] for notice in _mismatches(scored[0], b)}.values()),
     )
@@ -262,21 +287,25 @@ def _contender(run: _Scores, shared: set[str], output: Path) -> Contender:
     )
 
 
-def _pair(a: _Scores, b: _Scores) -> Pair:
+def _pair(a: _Scores, b: _Scores, pairs: int) -> Pair:
     def paired(name: str) -> dict[str, tuple[float, float]]:
         before, after = a.means[name], b.means.get(name, {})
         return {task: (before[task], after[task]) for task in before if task in after}
 
     rewards = paired("reward")
-    differences = [_difference(name, measure, list(paired(name).values())) for name, measure in a.measures.items()]
-    # Either side may know a task's groups: a results tree has none, and an older run has fewer.
-    groups = {task: b.tasks[task][0].record.groups | a.tasks[task][0].record.groups for task in rewards}
+    differences = [
+        _difference(name, measure, list(paired(name).values()), pairs) for name, measure in a.measures.items()
+    ]
+    members: dict[str, dict[str, list[tuple[float, float]]]] = {}
+    for task, both in rewards.items():
+        # Either side may know a task's groups: a results tree has none.
+        for kind, name in (b.tasks[task][0].record.groups | a.tasks[task][0].record.groups).items():
+            members.setdefault(kind, {}).setdefault(name, []).append(both)
     breakdowns = {}
-    for kind in sorted({kind for each in groups.values() for kind in each}, key=lambda kind: (kind != "area", kind)):
-        members = grouped(rewards, lambda task, kind=kind: groups[task].get(kind) or "(none)")  # type: ignore[misc]
+    for kind, groups in members.items():
         rows = (
-            _difference(name, MEASURES["reward"]._replace(label=name), [rewards[task] for task in tasks], len(members))
-            for name, tasks in members.items()
+            _difference(name, MEASURES["reward"]._replace(label=name), groups[name], len(groups))
+            for name in sorted(groups)
         )
         breakdowns[kind] = list(filter(None, rows))
     return Pair(
@@ -291,13 +320,14 @@ def _pair(a: _Scores, b: _Scores) -> Pair:
     )
 
 
-def _difference(name: str, measure: Measure, pairs: list[tuple[float, float]], groups: int = 1) -> Difference | None:
+def _difference(name: str, measure: Measure, pairs: list[tuple[float, float]], among: int) -> Difference | None:
+    """Estimate one paired difference of the `among` that stand beside each other."""
     if not (change := difference_of(pairs, measure.top)):
         return None
     finding = _finding(change)
-    if finding == "real" and groups > 1:
-        widened = difference_of(pairs, measure.top, TAIL / groups)  # Bonferroni's correction.
-        finding = "real" if widened and widened.excludes_zero else "one of many"
+    if finding == "real" and among > 1:
+        widened = difference_of(pairs, measure.top, TAIL / among)  # Bonferroni's correction.
+        finding = "real" if widened and widened.excludes_zero else "likely"
     a, b = (mean(side) for side in zip(*pairs, strict=True))
     return Difference(name=name, label=measure.label, unit=measure.unit, a=a, b=b, b_minus_a=change, finding=finding)
 

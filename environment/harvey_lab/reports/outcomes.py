@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
 
 from harvey_lab.records.folder import RolloutFolder, RunFolder
@@ -21,6 +22,10 @@ class Mark(NamedTuple):
     title: str
     passed: bool
     by_judge: bool
+
+
+_shared_mark = lru_cache(maxsize=2**18)(Mark)
+"""Equal marks share one object, since large runs have a million."""
 
 
 @dataclass(frozen=True)
@@ -64,11 +69,10 @@ class Outcome:
 def read_outcomes(folder: RunFolder) -> list[Outcome]:
     """One outcome for each planned rollout, holding one full record in memory at a time."""
     outcomes = []
-    known: dict[Mark, Mark] = {}
     for task, number in folder.planned():
         rollout = folder.rollout(task, number)
         if record := rollout.record():
-            outcomes.append(_reduce(record, known))
+            outcomes.append(_reduce(record))
         else:
             status, cost = _progress(rollout)
             groups = folder.manifest.groups.get(task, {})
@@ -84,18 +88,18 @@ def _progress(rollout: RolloutFolder) -> tuple[Status, Cost]:
     return ("unfinished", rollout.cost()) if rollout.ledger.exists() else ("not_run", Cost())
 
 
-def _reduce(record: RolloutRecord, known: dict[Mark, Mark]) -> Outcome:
-    """Drop the long texts. Equal marks share one object through `known`, since a large run has a million."""
+def _reduce(record: RolloutRecord) -> Outcome:
+    """Drop a record's long texts."""
     status: Status = "unjudged" if record.status == "scored" and record.reward is None else record.status
     results = record.criteria_results if status == "scored" else ()
-    marks = (Mark(each.id, each.title, each.verdict == "pass", each.decided_by == "judge") for each in results)
+    marks = (_shared_mark(each.id, each.title, each.verdict == "pass", each.decided_by == "judge") for each in results)
     votes = (vote for result in record.criteria_results for vote in result.votes)
     if record.metrics.get("lab_deliverable_chars") == 0:
         record.metrics.pop("lab_copied_share", None)  # A share of nothing is not 0%.
     return Outcome(
         record=record.model_copy(update=dict.fromkeys(_LONG_TEXTS, ())),
         status=status,
-        marks=tuple(known.setdefault(mark, mark) for mark in marks),
+        marks=tuple(marks),
         served=frozenset((vote.judge, vote.served) for vote in votes if vote.served),
         claims=Counter(str(claim.get("status", "unknown")) for claim in record.claims),
         unverified_quotes=len(record.unverified_quotes),

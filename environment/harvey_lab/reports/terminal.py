@@ -236,7 +236,7 @@ def print_comparison(comparison: Comparison, console: Console, most_flips: int) 
                 number(pair.reward.b_minus_a.value, "change"),
                 interval(pair.reward.b_minus_a, "change"),
             ]
-            for pair in comparison.pairs
+            for pair in map(Pair.with_b_ahead, comparison.ranked_pairs)
         ]
         print_table(console, ["Mean reward", "Is it real?", "Difference", "95% interval"], rows, text=2)
     changes = [

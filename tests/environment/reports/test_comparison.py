@@ -102,7 +102,7 @@ def test_one_area_of_many_is_not_called_real_on_its_own_interval(tmp_path):
     (pair,) = compared(write_run(tmp_path / "a", before).path, write_run(tmp_path / "b", after).path).pairs
     first, second, *_ = pair.breakdowns["area"]
     assert first.b_minus_a.low > 0
-    assert (first.finding, second.finding) == ("one of many", "chance")
+    assert (first.finding, second.finding) == ("likely", "chance")
 
 
 def test_a_run_with_no_score_or_no_price_is_listed_and_spoils_nothing(tmp_path, command):

@@ -14,7 +14,7 @@ from support.run_folders import FINGERPRINT, add_rollout, criterion, start_run
 
 pytestmark = pytest.mark.slow
 
-FILLER = "\n\n".join(f"{n}. This paragraph says nothing that bears on the point, at some length." for n in range(2300))
+FILLER = "\n\n".join(f"{n}. This paragraph says nothing that bears on the point, at some length." for n in range(400))
 MEMO = (
     f"# Advice\n\n{FILLER}\n\nThe tenant’s **notice** was\nlate, so $4,500 is due.\n\n{FILLER}\n\nA late fee applies."
 )

@@ -1,7 +1,6 @@
 """The report, the comparison and the leaderboard of three runs of 50 tasks, in a browser."""
 
 import random
-import re
 
 import pypdfium2
 import pytest
@@ -79,8 +78,9 @@ def test_the_comparison_leads_with_its_answer_and_each_criterion_leads_to_both_v
     page.goto((study / "out/compare.html").as_uri())
     expect(page.locator(".answer")).to_contain_text("sol-high is ahead of")
     expect(page.locator(".chart .best text")).to_have_text(["sol-high", "luna low"])
-    expect(page.locator(".pair > summary .chip")).to_have_text(["Real", "Real", re.compile("Likely|chance")])
+    expect(page.locator(".pair > summary .chip")).to_have_text(["Real", "Real", "Likely real"])
     page.locator(".pair > summary").first.click()
+    expect(page.locator(".differences td.strong").first).to_contain_text("+0.127")
     expect(page.locator(".pair").first.get_by_role("region", name="Reward by kind of work")).to_contain_text("draft")
     page.get_by_label("Passed by").select_option(label="Passed by terra #2")
     page.get_by_label("Failed by").select_option(label="Failed by sol-high")
