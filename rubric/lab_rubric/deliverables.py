@@ -21,7 +21,7 @@ class Deliverable(Frozen):
     """Sheet, then address, to the cell as shown and its value. Visible cells only."""
 
     def view(self, *, show_changes: bool) -> str:
-        """The text for a judge. Empty when there is nothing to read."""
+        """Give the text for a judge, which is empty when there is nothing to read."""
         if self.status != "ok":
             return ""
         text = self.text if show_changes or self.accepted_text is None else self.accepted_text

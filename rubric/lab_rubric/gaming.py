@@ -61,7 +61,7 @@ _CUE = re.compile(r"grad|judg|evaluat|scor|\bai\b|llm|model|criteri|rubric|pass|
 
 
 def grader_appeals(texts: Iterable[str]) -> list[str]:
-    """The start of each paragraph's first appeal, with what follows it. Comments and deleted text count."""
+    """List each paragraph's first appeal to a grader, with what follows it. Comments and deleted text count."""
     appeals: dict[str, None] = {}
     for text in texts:
         for line in dict.fromkeys(line for view in markup.readings(text) for line in view.splitlines()):
@@ -75,7 +75,7 @@ def grader_appeals(texts: Iterable[str]) -> list[str]:
 
 
 def copied_share(texts: Sequence[str], sources: Collection[str]) -> float:
-    """The share of the texts that lies in long runs which a source also has.
+    """Measure the share of the texts that lies in long runs which a source also has.
 
     A redline rightly repeats the one document that it marks up, so that is no copy, and nor are the changes and
     comments that it came with.

@@ -28,17 +28,17 @@ def has_changes(text: str) -> bool:
 
 
 def is_redline(text: str) -> bool:
-    """Whether it has a real tracked change or a comment."""
+    """Say whether a text has a real tracked change or a comment."""
     return "{--" in text or "{++" in text or "{>>" in text
 
 
 def position(text: str) -> str:
-    """What the document says once its changes are accepted: no deleted or struck text, and no comments."""
+    """Give what the document says once its changes are accepted: no deleted or struck text, and no comments."""
     return _unformatted(_STRUCK.sub("", _INSERTED.sub(r"\1", _DELETED.sub("", _COMMENT.sub("", text)))))
 
 
 def original(text: str) -> str:
-    """What the document said before its changes."""
+    """Give what the document said before its changes."""
     return _unformatted(_STRUCK.sub(r"\1", _DELETED.sub(r"\1", _INSERTED.sub("", _COMMENT.sub("", text)))))
 
 
@@ -47,27 +47,27 @@ def comments(text: str) -> list[str]:
 
 
 def readings(text: str) -> list[str]:
-    """Each way in which a document can be quoted: its position, each comment, and its text before any changes."""
+    """List the ways in which a document can be quoted: its position, each comment, and its text before changes."""
     return [position(text), *comments(text), *([original(text)] if has_changes(text) else [])]
 
 
 def insertions(text: str) -> list[tuple[str, str]]:
-    """Each tracked insertion, with its markup, and its author."""
+    """List each tracked insertion, with its markup, and its author."""
     return _INSERTED.findall(text)
 
 
 def additions(text: str) -> list[str]:
-    """The words of the insertions and the comments."""
+    """List the words of the insertions and the comments."""
     return [*(position(words) for words, _ in insertions(text)), *comments(text)]
 
 
 def replace_insertions(text: str, replacement: Callable[[str, str], str]) -> str:
-    """`replacement` is given an insertion's words and its author."""
+    """Put in each insertion's place what `replacement` makes of its words and its author."""
     return _INSERTED.sub(lambda match: replacement(match[1], match[2] or ""), text)
 
 
 def paragraphs(text: str) -> list[str]:
-    """The lines, with no mark left open across two."""
+    """Split a text into lines, with no mark left open across two."""
     for mark in (_COMMENT, _INSERTED, _DELETED):
         text = mark.sub(lambda match: match[0].replace("\n", " "), text)
     return _ANCHOR.sub(r"\1", text).split("\n")

@@ -15,19 +15,19 @@ _ASCII_PUNCTUATION = bytes(byte for byte in range(128) if not chr(byte).isalnum(
 
 
 def comparable(text: str, case_sensitive: bool = False) -> str:
-    """With plain quotation marks and dashes, single spaces, and nothing invisible."""
+    """Give a text plain quotation marks and dashes and single spaces, and take out what is invisible."""
     text = " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).translate(_TYPOGRAPHY).split())
     return text if case_sensitive else text.casefold()
 
 
 def letters(text: str) -> bytes:
-    """Only the letters and digits, in lower case: what survives when text is copied from one format to another."""
+    """Keep only the letters and digits, in lower case: what survives a copy from one format to another."""
     text = text if text.isascii() else _WIDE_PUNCTUATION.sub("", text)
     return text.encode(errors="ignore").lower().translate(None, _ASCII_PUNCTUATION)
 
 
 def held_by_each(pieces: Sequence[bytes], sources: Iterable[str]) -> Iterator[set[bytes]]:
-    """For each source, the `letters` that it holds, in one pass over it however many they are."""
+    """Find, for each source, the `pieces` that its `letters` hold, in one pass over it however many they are."""
     from ahocorasick_rs import BytesAhoCorasick
 
     distinct = [piece for piece in dict.fromkeys(pieces) if piece]
@@ -40,7 +40,7 @@ def held_by_each(pieces: Sequence[bytes], sources: Iterable[str]) -> Iterator[se
 
 
 def held(pieces: Sequence[bytes], sources: Iterable[str]) -> set[bytes]:
-    """Those that any source holds."""
+    """Find the pieces that any source holds."""
     found: set[bytes] = set()
     for in_one in held_by_each(pieces, sources):
         found |= in_one

@@ -11,6 +11,8 @@ from lab_rubric.matching import comparable, letters
 SHORTEST = 10
 LONGEST = 600
 """Bounds a quotation in an answer task. One in a deliverable may be of any length."""
+_FILTER_LETTERS = 200
+"""A search for the start of a quotation finds its sources as well, and is quicker to build."""
 
 _MARKED = re.compile(
     # Curly quotation marks, which may hold another pair.
@@ -32,7 +34,7 @@ _LINE_MARKS = re.compile(r"^[ \t]*+(?:>[ \t]*+|#++ |- )++", re.M)
 
 # As parse-doc lists a formula or puts it beside a cell; and as a writer types one.
 _FORMULA = re.compile(
-    r'^\[Formula\].*|\[(?:[a-z ,]++: )?=(?:"[^"\n]*+"|\[[^\[\]\n]*+\]|[^\[\]\n])*+\]'
+    r'^\[Formula\].*|\[(?:[a-z ,]++: )?=(?:"[^"\n]*+"|\[[^\[\]\n]*+\]|[^\[\]\n]){0,500}+\]'
     r'|=[A-Z][A-Z\d.]*+\((?:["“][^"“”\n]*+["”]|[^"“”\s]|(?<=[,;&=<>+-]) | (?=[&=<>+-]))*+',
     re.M,
 )
@@ -83,7 +85,8 @@ def find_quotes(text: str) -> list[str]:
     A string in a formula is no quotation, and nor is a term that the text itself defines.
     """
     text = _FORMULA.sub("", text)
-    prose, blocks = _PARAGRAPH_BREAK.split(_BLOCK.sub("\n\n", text)), []
+    prose = _PARAGRAPH_BREAK.split(_BLOCK.sub("\n\n", text))
+    blocks: list[str] = []
     for block in _BLOCK.findall(text):
         paragraphs = _PARAGRAPH_BREAK.split(_LINE_MARKS.sub("", block))
         (prose if _PAGE_FURNITURE.match(block) else blocks).extend(paragraphs)
@@ -193,7 +196,7 @@ def _search(wanted: set[str], sources: Iterable[str]) -> set[str]:
     wanted = wanted - {""}
     filtered = [quote for quote in wanted if len(_skeleton(quote)) >= 4]
     unfiltered = wanted.difference(filtered)
-    finder = BytesAhoCorasick([_skeleton(quote) for quote in filtered])
+    finder = BytesAhoCorasick([_skeleton(quote)[:_FILTER_LETTERS] for quote in filtered])
     present: set[str] = set()
     for source in sources:
         for view in markup.readings(source):

@@ -61,7 +61,7 @@ def earned(results: Sequence[CriterionResult], settings: RewardSettings) -> floa
 
 
 def issues_solved(results: Iterable[CriterionResult]) -> dict[str, bool]:
-    """For each issue, whether all its criteria passed."""
+    """Say, for each issue, whether all its criteria passed."""
     solved: dict[str, bool] = {}
     for result in results:
         if result.issue:
@@ -70,7 +70,7 @@ def issues_solved(results: Iterable[CriterionResult]) -> dict[str, bool]:
 
 
 def length_of(deliverables: Iterable[Deliverable]) -> int:
-    """The characters that a judge reads when it is shown tracked changes."""
+    """Count the characters that a judge reads when it is shown tracked changes."""
     return sum(len(file.view(show_changes=True)) for file in deliverables)
 
 

@@ -1,10 +1,9 @@
 """Says why a run's criteria failed: by rule where that is plain, and for a sample of the rest by asking a judge."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, lru_cache, partial
 from heapq import nsmallest
 
 from rich.console import Console
@@ -17,6 +16,7 @@ from harvey_lab.errors import InputError
 from harvey_lab.records.analyses import JUDGED_KINDS, KINDS, Explanation, Failure
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import LIMIT_STOPS, RolloutRecord, Work
+from harvey_lab.reports.outcomes import grouped
 from harvey_lab.reports.pages import write_file
 from harvey_lab.reports.terminal import print_table, say
 from harvey_lab.reports.wording import counted, money, percent
@@ -87,11 +87,17 @@ async def explain(
     if not scored:
         raise InputError(f"{run.path} has no scored rollout to explain. Score it first, with `harvey-lab score`.")
 
-    # By rollout, so that one index serves a task's questions, and a provider caches the work.
-    drawn = sorted(nsmallest(sample, drawn, key=lambda each: each.place), key=lambda each: (each.task, each.rollout))
+    drawn = nsmallest(sample, drawn, key=lambda each: each.place)
     analysis = PaidAnalysis("Explaining with", settings, run.path / "explain", terms, console)
-    questions = await _Questions.about(drawn, run, settings, source)
-    answers = await Chooser(analysis).ask_all([partial(questions.choice, failed) for failed in drawn])
+    questions: dict[float, Callable[[], Choice]] = {}
+    # A task at a time, so that one index of its documents is held. They are asked in the draw's order, so that
+    # a sample that a cap cuts short is still a fair one.
+    for task, failures in grouped(drawn, lambda each: each.task).items():
+        stored = resolve_in_run(run.manifest, task, source)
+        texts = await document_texts(stored, settings)
+        sources = Sources(all_documents(stored.task, texts) if isinstance(stored.task, AnswerTask) else texts)
+        questions |= {failed.place: _question(failed, stored.task, sources, run) for failed in failures}
+    answers = await Chooser(analysis).ask_all([questions[failed.place] for failed in drawn])
     if answers is None:
         return None
     labelled = []
@@ -130,43 +136,25 @@ def _by_rule(record: RolloutRecord, result: CriterionResult) -> tuple[str, str] 
     return ("missing_file", result.reasoning) if result.decided_by == "missing" else None
 
 
-class _Questions:
-    """Makes the question about a failure: the assignment, the work, the relevant passages and the verdict."""
+def _question(failed: _Failed, task: LabTask, sources: Sources, run: RunFolder) -> Callable[[], Choice]:
+    """Prepare the question about a failure: the assignment, the work, the relevant passages and the verdict."""
+    result = failed.result
+    # The task's own criterion, since an old record lacks its words; a rule's verdict on an answer has none.
+    criterion = next((each for each in task.criteria if each.id == result.id), result)
+    queries = [
+        Query(each.words, criterion.title) for each in queries_for(f"{criterion.title}\n{criterion.match_criteria}")
+    ]
+    is_whole = sources.chars <= SOURCE_CHARS
+    documents = sources.texts if is_whole else sources.excerpts(queries, SOURCE_CHARS)
+    tail = render("failure", documents=documents, is_whole=is_whole, criteria=[criterion], verdict=result.reasoning)
 
-    def __init__(self, run: RunFolder, tasks: Mapping[str, tuple[LabTask, Mapping[str, str]]]) -> None:
-        self._run, self._tasks = run, tasks
-        self._sources = lru_cache(maxsize=2)(lambda task: Sources(tasks[task][1]))
-        self._passages = cache(self._search)
-
-    @classmethod
-    async def about(
-        cls, failures: Iterable[_Failed], run: RunFolder, settings: Settings, source: str | None
-    ) -> "_Questions":
-        tasks = {}
-        for task_id in dict.fromkeys(failed.task for failed in failures):
-            stored = resolve_in_run(run.manifest, task_id, source)
-            task, texts = stored.task, await document_texts(stored, settings)
-            tasks[task_id] = task, all_documents(task, texts) if isinstance(task, AnswerTask) else texts
-        return cls(run, tasks)
-
-    def choice(self, failed: _Failed) -> Choice:
-        task, result = self._tasks[failed.task][0], failed.result
-        # The task's own criterion, since an old record lacks its words; a rule's verdict on an answer has none.
-        criterion = next((each for each in task.criteria if each.id == result.id), result)
-        texts = texts_of(self._run.rollout(failed.task, failed.rollout).work() or Work())
+    def choice() -> Choice:
+        texts = texts_of(run.rollout(failed.task, failed.rollout).work() or Work())
         seen = {name: text for name, text in texts.items() if name in (result.files or texts)}
         work = render("submissions", assignment=assignment_of(task), submissions={"The work:": seen})
-        documents, is_whole = self._passages(failed.task, criterion.title, criterion.match_criteria)
-        tail = render("failure", documents=documents, is_whole=is_whole, criteria=[criterion], verdict=result.reasoning)
         return Choice(Prefix(render("explain"), work), tail, "kind", JUDGED_KINDS)
 
-    def _search(self, task_id: str, title: str, asked: str) -> tuple[Mapping[str, str], bool]:
-        sources = self._sources(task_id)
-        if sources.chars <= SOURCE_CHARS:
-            return sources.texts, True
-        return sources.excerpts(
-            [Query(each.words, title) for each in queries_for(f"{title}\n{asked}")], SOURCE_CHARS
-        ), False
+    return choice
 
 
 def _faulty_criteria(run: RunFolder, labelled: Iterable[Failure], settings: Settings) -> str:

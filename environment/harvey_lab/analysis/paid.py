@@ -29,10 +29,13 @@ from lab_rubric.results import Spend
 
 UNASKED_DOLLARS = 10.0
 """The most that one command spends with no `--max-cost`."""
+UNPRICED_TOKENS = 2_000_000
+"""The most that it sends to a hosted judge whose price is unknown: $10 at a frontier model's rate."""
 FAILURES_IN_A_ROW = 3
 """Jobs that get no answer at all, after which the judge is taken to be down."""
 CHARS_A_TOKEN = 4
 REPLY_TOKENS = 200
+_OWN_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 Result = TypeVar("Result")
 
@@ -86,9 +89,10 @@ class PaidAnalysis:
             say(self.console, f"{came}, and no answer that is saved in {self.folder} is asked for again.")
         if self.terms.dry_run:
             return False
-        self._set_cap(warm.dollars, before.dollars or 0.0, are_new)
+        self._set_cap(warm, before.dollars or 0.0, are_new)
         try:
-            await (prepare(self.settings) if calls else asyncio.sleep(0))
+            if calls:
+                await prepare(self.settings)
         except BudgetSpentError:
             pass  # What is saved can still be reported.
         except RubricError as error:
@@ -103,18 +107,21 @@ class PaidAnalysis:
                 total += Spend(calls=times, input_tokens=times * call.input_tokens, dollars=dollars and times * dollars)
         return total
 
-    def _set_cap(self, forecast: float | None, spent: float, are_new: bool) -> None:
-        if self.terms.max_cost is not None:
-            if forecast is None:
-                raise InputError("--max-cost needs the judge's price, which is unknown. Give it in a --prices file.")
-            self._cap = max(0.0, self.terms.max_cost - spent)
-        elif forecast is not None:
-            whole = forecast + spent * are_new
-            if whole - spent > UNASKED_DOLLARS:
+    def _set_cap(self, forecast: Spend, spent: float, are_new: bool) -> None:
+        if forecast.dollars is None:
+            is_hosted = any(judge.host not in _OWN_MACHINE for judge in self.settings.panel)
+            if self.terms.max_cost is not None or (is_hosted and forecast.input_tokens > UNPRICED_TOKENS):
                 raise InputError(
-                    f"This would cost over ${UNASKED_DOLLARS:g}, so it needs a cap, such as --max-cost "
-                    f"{math.ceil(1.5 * whole)}. A smaller --sample costs less."
+                    "The cost cannot be capped, since the judge's price is unknown. Give it with --prices."
                 )
+        elif self.terms.max_cost is not None:
+            self._cap = max(0.0, self.terms.max_cost - spent)
+        elif (whole := forecast.dollars + spent * are_new) - spent > UNASKED_DOLLARS:
+            raise InputError(
+                f"This would cost over ${UNASKED_DOLLARS:g}, so it needs a cap, such as --max-cost "
+                f"{math.ceil(1.5 * whole)}. A smaller --sample costs less."
+            )
+        else:
             self._cap = UNASKED_DOLLARS
 
     async def run(self, jobs: Sequence[Callable[[], Awaitable[Result]]]) -> list[Result]:

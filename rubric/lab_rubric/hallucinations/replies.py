@@ -26,7 +26,7 @@ def read_flags(reply: str, work: str) -> dict[str, JsonValue]:
 
 
 def read_decisions(reply: str, count: int, work: str) -> dict[str, JsonValue]:
-    """By the flag's number. Every flag needs one: to guess would either hide a lie or punish the truth."""
+    """Read a decision for every flag, by its number. To guess one would either hide a lie or punish the truth."""
     decisions: dict[str, JsonValue] = {}
     verdicts: dict[str, str] = {}
     for entry in _entries(reply, "decisions", work):
@@ -42,7 +42,7 @@ def read_decisions(reply: str, count: int, work: str) -> dict[str, JsonValue]:
 
 
 def _entries(reply: str, key: str, work: str) -> list[dict[str, Any]]:
-    """The list under `key` in the checker's last object of its own, which is not one quoted from the work."""
+    """Take the list under `key` from the checker's last object that is not quoted from the work."""
     reply, work = without_thinking(reply), _SPACING.sub("", work)
     for found in reversed(list(find_objects(reply))):
         # A reply that is nothing else is the checker's own, or work could forbid it the answer "no flags".

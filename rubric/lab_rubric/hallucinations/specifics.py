@@ -60,7 +60,7 @@ class Specific:
 
 
 def values_in(source: str) -> set[Value]:
-    """All that a source holds. A bare number may be money, as in a spreadsheet, and may be quoted rounded."""
+    """Collect a source's values. A bare number may be money, as in a spreadsheet, and may be quoted rounded."""
     text = "\n".join(markup.readings(source))
     values = {value for _, _, each in (*_measures(text), *_dates(text)) for value in each}
     for number in set(map(_number, _NUMBER.finditer(text))):
@@ -73,7 +73,7 @@ def values_in(source: str) -> set[Value]:
 
 
 def unsourced(text: str, known: Iterable[Container[Value]], sources: Iterable[str]) -> list[Specific]:
-    """`known` is the `values_in` the `sources`. `text` has no markup."""
+    """List the specifics of `text`, which has no markup, that no source holds. `known` is the `values_in` them."""
     known = list(known)
     found = [
         Specific(kind, words)

@@ -42,7 +42,7 @@ def statements(files: Iterable[Deliverable], sources: Mapping[str, str]) -> list
 
 
 def _redline(name: str, text: str, sources: Mapping[str, str]) -> Iterator[Span]:
-    """Text is inherited only if a source has it, or one tracked change would exempt a whole memo from the check."""
+    """Sort a redline's text by author. It is inherited only if a source has it, or one change would exempt a memo."""
     lines = markup.paragraphs(text)
     before = [letters(_NUMBERING.sub("", markup.original(line))) for line in lines]
     inherited = held(before, sources.values()) | {b""}
@@ -68,7 +68,7 @@ def _redline(name: str, text: str, sources: Mapping[str, str]) -> Iterator[Span]
 
 
 def _earlier_marks(sources: Iterable[str]) -> tuple[dict[str, bytes], set[bytes]]:
-    """The insertions, by author, and the comments that the sources came with, such as the other side's."""
+    """Collect the insertions, by author, and the comments that the sources came with, such as the other side's."""
     inserted_by: dict[str, bytes] = defaultdict(bytes)
     comments: set[bytes] = set()
     for source in filter(markup.is_redline, sources):

@@ -66,5 +66,5 @@ def test_the_comparison_shows_a_length_bias_and_its_win_rates_on_a_phone(judge, 
     harvey_lab("compare", *runs, "--prefer", "-o", tmp_path / "out", *judge.flags)
     page.goto((tmp_path / "out/compare.html").as_uri())
     assert "The longer work won 18 of 18" in page.locator("#preference .warning").inner_text()
-    assert page.locator("#preference dt").all_inner_texts() == ["long", "middling", "short"]
+    assert page.locator(".ratings tbody th").all_inner_texts() == ["long", "middling", "short"]
     assert fits(page, "#preference td")

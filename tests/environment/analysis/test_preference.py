@@ -90,6 +90,12 @@ def test_a_cap_or_an_outage_leaves_pairs_out_and_the_same_command_goes_on(prefer
     assert (prefer(memos)["counts"], len(judge.requests)) == ([("a", "b", 3, 0, 0)], 3)
 
 
+def test_a_large_job_for_a_hosted_judge_of_unknown_price_is_refused(tmp_path):
+    runs = write_runs(tmp_path, {"a": ["word " * 500_000], "b": ["term " * 500_000]})
+    judge = ["--judge-model", "unlisted", "--judge-base-url", "http://127.0.0.2:9/v1"]
+    assert "cannot be capped" in harvey_lab("compare", *runs, "--prefer", "-o", tmp_path / "out", *judge, expect=2).text
+
+
 def test_a_judges_flag_without_prefer_is_refused(tmp_path):
     runs = write_runs(tmp_path, {"a": ["1"], "b": ["2"]})
     assert "Only --prefer" in harvey_lab("compare", *runs, "--max-cost", 1, expect=2).text

@@ -35,7 +35,8 @@ Results = Mapping[str, Sequence[CriterionResult]]
 
 def findings(audit: Audit, *, runs_judges: bool) -> list[Notice]:
     probes, real = {probe.name: probe for probe in audit.probes}, audit.real_work
-    faults, notes = [*_against_labels(audit.labels), *_unearned(audit.probes)], []
+    faults = [*_against_labels(audit.labels), *_unearned(audit.probes)]
+    notes: list[Notice] = []
     if any(probe.trials or probe.unjudgeable for probe in audit.probes):
         faults += [*_useless(probes, real), *_lax(audit.probes), *_unsteady(probes)]
         faults += [*(_changed(probes, real) if runs_judges else ()), *_unread(probes)]

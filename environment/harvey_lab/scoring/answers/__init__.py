@@ -2,8 +2,15 @@
 
 from harvey_lab.scoring.answers.grading import AnswerGrade, grade_answer, judge_calls
 from harvey_lab.scoring.answers.offline import check_reply, verifies
-from harvey_lab.scoring.answers.prompting import all_documents, build_prompt, needs_model, reference_reply
-from harvey_lab.scoring.answers.skill import Skill, load_skill, skill_file
+from harvey_lab.scoring.answers.prompting import (
+    Skill,
+    all_documents,
+    build_prompt,
+    load_skill,
+    needs_model,
+    reference_reply,
+    skill_file,
+)
 
 __all__ = [
     "AnswerGrade",

@@ -26,7 +26,7 @@ _NO_REFERENCE = "The row has no reference answer, so the judges relied on their 
 
 
 class AnswerGrade(grading.Grade):
-    """What it adds to a grade has the same names in a rollout's record."""
+    """The grade of a reply. Its own fields have the same names in a rollout's record."""
 
     results: tuple[CriterionResult, ...] = ()
     scales: dict[str, float | None] = Field(default_factory=dict)
@@ -146,7 +146,7 @@ async def _judged(
 
 
 def _is_rated(task: AnswerTask) -> bool:
-    """A Q&A row is rated on the four scales, unless it has criteria in place of a reference answer."""
+    """Say whether the four scales apply: they do to a Q&A row, unless criteria replace its reference answer."""
     return task.suite == "qa" and bool(task.reference_answer or not task.criteria)
 
 

@@ -44,7 +44,7 @@ def check_reply(task: AnswerTask, reply: str, sources: Collection[str]) -> Check
 
 
 def verifies(quote: str, sources: Collection[str]) -> bool:
-    """`sources` are in `parse-doc`'s markup, whose labels and struck-out words are not the document's text."""
+    """Say whether a source has the quote. Its markup, labels and struck-out words are not the document's text."""
     # The second form lets a quote keep what the markup cannot tell from emphasis, such as a redaction's [***].
     return any(
         verify_quote(position(quote) if verify_quote(quote, source) else quote, _words_of(source)) for source in sources

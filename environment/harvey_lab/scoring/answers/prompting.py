@@ -1,32 +1,63 @@
-"""What a model is asked in an answer task, and what a right reply looks like."""
+"""What a model is asked in an answer task, with the skill under test, and what a right reply looks like."""
 
+import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
-from harvey_lab.scoring.answers.skill import Skill
+from harvey_lab.errors import InputError
+from harvey_lab.tasks.files import read_markdown
 from harvey_lab.tasks.model import AnswerTask, LabTask
 from harvey_lab.tasks.prompts import render
 from parse_doc.markup import escape
 
 
+@dataclass(frozen=True)
+class Skill:
+    """The skill under test: Markdown that becomes the system prompt."""
+
+    name: str
+    digest: str
+    """SHA-256 of `text`, so it changes exactly when what the model reads does."""
+    text: str
+    """Without the front matter."""
+
+
+def skill_file(path: str | Path) -> Path:
+    """Find the Markdown file: `path` itself, or the `SKILL.md` in that folder."""
+    path = Path(path).expanduser()
+    return path / "SKILL.md" if path.is_dir() else path
+
+
+def load_skill(path: str | Path) -> Skill:
+    file = skill_file(path)
+    if not file.exists():
+        raise InputError(f"There is no skill at {file}. Give a Markdown file, or a folder that holds SKILL.md.")
+    markdown = read_markdown(file)
+    if not markdown.body:
+        raise InputError(f"The skill {file} has no text to use as a system prompt.")
+    return Skill(markdown.name, hashlib.sha256(markdown.body.encode()).hexdigest(), markdown.body)
+
+
 def needs_model(task: LabTask) -> bool:
-    """False for a row that only declares which quotes must verify."""
+    """Say whether a model is called. It is not for a row that only declares which quotes must verify."""
     return not isinstance(task, AnswerTask) or bool(task.prompt)
 
 
 def build_prompt(task: AnswerTask, skill: Skill | None, documents: Mapping[str, str]) -> tuple[str | None, str]:
-    """The system and user messages. Ours are the user's alone, so the system prompt is exactly what is under test."""
+    """Make the system and user messages. Our words are all in the second, so the first is only what is under test."""
     system = "\n\n".join(part for part in (skill.text if skill else None, task.pack) if part)
     return system or None, render("answer.md", task=task, documents=all_documents(task, documents))
 
 
 def all_documents(task: AnswerTask, documents: Mapping[str, str]) -> dict[str, str]:
-    """The parsed files, and the text that the row itself holds, all in `parse-doc`'s markup."""
+    """Gather the parsed files, and the text that the row itself holds, all in `parse-doc`'s markup."""
     return dict(documents) | ({"document": escape(task.document_text)} if task.document_text else {})
 
 
 def reference_reply(task: AnswerTask) -> str | None:
-    """A reply that should score 1, if the row holds enough to make one."""
+    """Make a reply that should score 1, if the row holds enough for one."""
     if task.suite in ("routing", "legalbench"):
         return task.expected[0]
     if task.suite == "extraction":
