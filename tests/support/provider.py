@@ -74,7 +74,7 @@ def judging(verdict):
     def script(seen):
         text = seen.system + "\n" + "".join(seen.texts("user"))
         asked = JudgeRequest({"model": "", "messages": [{"content": text}]}, "")
-        if not asked.criteria:
+        if "only checks the connection" in text:
             return say('{"ready": true}')
         passed = verdict(asked.criteria[0], asked.files)
         return say(json.dumps({"reasoning": "Scripted.", "verdict": "pass" if passed else "fail"}))

@@ -101,7 +101,7 @@ async def _try_model(address: "ModelAddress", settings: "Settings") -> str:
     try:
         reply = await try_out(client, request, timeout=settings.model_timeout, waits=settings.model_retry_waits[:2])
     except AccountError as refusal:
-        raise LabError(f"{refusal} {remedy(refusal, address.model, address.base_url, address.key_var)}") from None
+        raise LabError(f"{refusal} {remedy(refusal, client.endpoint)}") from None
     said = f"{reply.model or address.model} answered on the {client.api(request)} API."
     return said if reply.message.tool_calls or reply.finish != "stop" else f"{said}\n{_NO_CALL}"
 

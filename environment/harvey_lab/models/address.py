@@ -101,7 +101,7 @@ class ModelAddress(Frozen):
     def endpoint(self) -> Endpoint:
         """Read the secrets. Raises `InputError`, naming what is missing."""
         role, flag = ("judge", "--judge-") if isinstance(self, Judge) else ("model", "--")
-        name, cloud, api = f"The {role} {self.model}", self.provider, self.api
+        name, cloud, api, key_var = f"The {role} {self.model}", self.provider, self.api, self.key_var
         if not self.base_url:
             usual = (
                 f"set {clouds.CLOUDS[cloud].address_variable}" if cloud else f"{flag}key-var PRIME_API_KEY for Prime"
@@ -109,16 +109,16 @@ class ModelAddress(Frozen):
             cause = "" if cloud else ", since no known provider has that id"
             raise InputError(f"{name} has no address{cause}. Give {flag}base-url, or {usual}.")
         revealed(self.base_url)
-        other = f", or name another variable with {flag}key-var ('' for none)"
-        key = _secret(self.key_var, f"{name} needs a key", other) if self.key_var else ""
         if cloud:
             api = clouds.usual_api(self.model, self.base_url) if api == "auto" else api
-            key = key or clouds.usual_key(cloud, api)
-            if (not key or cloud == "bedrock") and not clouds.is_installed(cloud):
+            key_var = key_var or clouds.key_variable(cloud, api)
+            if (not key_var or cloud == "bedrock") and not clouds.is_installed(cloud):
                 raise InputError(f"{name} needs the {cloud} extra. In harvey-lab's folder: pip install '.[{cloud}]'")
+        other = f", or name another variable with {flag}key-var ('' for none)"
+        key = _secret(key_var, f"{name} needs a key", other) if key_var else ""
         headers = {each: _secret(var, f"{name} needs the header {each}") for each, var in self.headers.items()}
         headers = account_headers(self.base_url, self.key_var) | headers
-        return Endpoint(self.model, self.base_url, key, api, headers, provider=cloud)
+        return Endpoint(self.model, self.base_url, key, api, headers, provider=cloud, key_var=key_var)
 
 
 def _secret(variable: str, need: str, other_remedy: str = "") -> str:

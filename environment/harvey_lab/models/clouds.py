@@ -103,8 +103,10 @@ def is_installed(cloud: Cloud) -> bool:
     return bool(find_spec(library.partition(".")[0]) and find_spec(library))
 
 
-def usual_key(cloud: Cloud, api: ApiChoice) -> str:
-    return _first_set(*["ANTHROPIC_FOUNDRY_API_KEY"] * (cloud == "azure" and api == "anthropic"), *CLOUDS[cloud].keys)
+def key_variable(cloud: Cloud, api: ApiChoice) -> str:
+    """Name the first of the cloud's usual variables that holds a key, if any does."""
+    claudes = ["ANTHROPIC_FOUNDRY_API_KEY"] if (cloud, api) == ("azure", "anthropic") else []
+    return next(filter(_first_set, [*claudes, *CLOUDS[cloud].keys]), "")
 
 
 def usual_api(model: str, base_url: str) -> ApiChoice:

@@ -87,6 +87,8 @@ class Endpoint:
     via: str | None = None
     """The address of a proxy that calls go to instead. `key` is then the proxy's."""
     provider: Cloud | None = None
+    key_var: str = ""
+    """Where the key came from, for messages."""
 
 
 class HttpRequest(NamedTuple):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
-from harvey_lab.models.endpoints import NO_KEY
+from harvey_lab.models.endpoints import Endpoint
 from harvey_lab.models.messages import Json, Reply, an_object, json_object
 from lab_rubric.errors import LabError
 from lab_rubric.text import clean
@@ -274,17 +274,19 @@ def _cause(status: int, whole: str) -> Cause:
     return "context_length" if _CONTEXT.search(whole) or _SIZE.search(whole) else "refused"
 
 
-def remedy(refusal: AccountError, model: str, base_url: str, key_var: str, flag: str = "--") -> str:
+def remedy(refusal: AccountError, endpoint: Endpoint, flag: str = "--") -> str:
     """Say what the user can do. `flag` starts the names of the caller's flags: `--`, or `--judge-`."""
-    if refusal.fault in ("key", "access") and key_var in ("", NO_KEY):
+    key_var, cloud = endpoint.key_var, endpoint.provider
+    if refusal.fault in ("key", "access") and not (key_var or cloud):
         return f"No key was sent. Check the key, and name the variable that holds it with {flag}key-var."
+    secret = f"the key in {key_var}" if key_var else f"your {cloud} login"
     renamed = f" DeepSeek now calls this model deepseek-flash: try {flag}model deepseek-flash."
     team = " For a team's balance, set PRIME_TEAM_ID."
     return {
-        "key": f"Check the key in {key_var}.",
-        "access": f"Check that the key in {key_var} may use this model.",
-        "credit": f"Add credit to the account of {base_url if key_var in ('', NO_KEY) else key_var}."
-        + team * key_var.startswith("PRIME"),
-        "model": f"Check the model's id and the address {base_url}." + renamed * (model == "deepseek-v4-flash"),
+        "key": f"Check {secret}.",
+        "access": f"Check that {secret} may use this model.",
+        "credit": f"Add credit to the account of {key_var or endpoint.base_url}." + team * key_var.startswith("PRIME"),
+        "model": f"Check the model's id and the address {endpoint.base_url}."
+        + renamed * (endpoint.model == "deepseek-v4-flash"),
         "api": f"Use {flag}api responses.",
     }[refusal.fault]

@@ -78,18 +78,18 @@ class HarveyLabHarness(vf.Harness[HarveyLabHarnessConfig]):
         rollout, client = rollout_of(trace), ctx.client
         headers = team_header(client.base_url, client.api_key_var) | resolve_headers(client)
         api = "chat" if ctx.model in BASELINES else self.config.api
-        provider = Endpoint(ctx.model, set_aside(client.base_url), resolve_api_key(client), api, headers)
+        provider = Endpoint(
+            ctx.model, set_aside(client.base_url), resolve_api_key(client), api, headers, key_var=client.api_key_var
+        )
         sampling = ctx.sampling.model_dump(exclude_none=True)
         kind = Training if client.type == "train" else Intercepted
         if rollout.sub_model:
             if kind is Training and rollout.settings.asks_itself:
                 raise vf.TaskError(NAME_A_SUB_MODEL)
             if ctx.model not in BASELINES:
-                rollout.sub_model.use_model_under_test(provider, client.api_key_var, sampling)
+                rollout.sub_model.use_model_under_test(provider, sampling)
         try:
-            await play(
-                rollout, kind(rollout, provider, client.api_key_var, sampling, trace=trace, url=endpoint, secret=secret)
-            )
+            await play(rollout, kind(rollout, provider, sampling, trace=trace, url=endpoint, secret=secret))
         except SandboxLostError as error:
             raise vf.SandboxError(str(error)) from error
         except ModelRefusedError as error:

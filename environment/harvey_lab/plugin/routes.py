@@ -44,14 +44,13 @@ class Intercepted(Route):
         self,
         rollout: Rollout,
         endpoint: Endpoint,
-        key_var: str,
         sampling: Mapping[str, Any],
         *,
         trace: Trace,
         url: str,
         secret: str,
     ) -> None:
-        super().__init__(rollout, endpoint, key_var, sampling)
+        super().__init__(rollout, endpoint, sampling)
         self._trace = trace
         self.client = Client(replace(endpoint, via=url, key=secret, headers={}))
         self._key = uuid.uuid4().hex
@@ -92,14 +91,13 @@ class Training(Intercepted):
         self,
         rollout: Rollout,
         endpoint: Endpoint,
-        key_var: str,
         sampling: Mapping[str, Any],
         *,
         trace: Trace,
         url: str,
         secret: str,
     ) -> None:
-        super().__init__(rollout, replace(endpoint, api="chat"), key_var, sampling, trace=trace, url=url, secret=secret)
+        super().__init__(rollout, replace(endpoint, api="chat"), sampling, trace=trace, url=url, secret=secret)
         self.client = Client(self.client.endpoint, style=Style(stream=False, pictures_in_results=True))
 
     async def send(self, request: Request, listener: Listener) -> Reply:

@@ -27,8 +27,8 @@ async def play_to_work(rollout: Rollout, address: ModelAddress | None, sampling:
         await rollout.open(resume=address is not None)
         if address and rollout.needs_model:
             if rollout.sub_model:
-                rollout.sub_model.use_model_under_test(address.endpoint(), address.key_var, sampling)
-            await play(rollout, Route(rollout, address.endpoint(), address.key_var, sampling))
+                rollout.sub_model.use_model_under_test(address.endpoint(), sampling)
+            await play(rollout, Route(rollout, address.endpoint(), sampling))
         elif rollout.needs_model:
             script = replies(rollout.start.model, rollout.stored.task)
             while not rollout.stop_reason:
@@ -66,8 +66,7 @@ async def play(rollout: Rollout, route: Route) -> None:
     except RolloutOver as over:
         rollout.stop(over.reason)
     except AccountError as error:
-        endpoint = route.client.endpoint
-        advice = remedy(error, endpoint.model, endpoint.base_url, route.key_var)
+        advice = remedy(error, route.client.endpoint)
         raise ModelRefusedError(f"The model's provider refused ({error}). {advice}") from error
 
 

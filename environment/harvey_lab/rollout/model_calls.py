@@ -55,8 +55,8 @@ class Route:
     user_turns_fork = False
     """Whether a user's message in mid-rollout may start a new branch of the trace."""
 
-    def __init__(self, rollout: Rollout, endpoint: Endpoint, key_var: str, sampling: Mapping[str, Any]) -> None:
-        self.key_var, self.sampling = key_var, sampling
+    def __init__(self, rollout: Rollout, endpoint: Endpoint, sampling: Mapping[str, Any]) -> None:
+        self.sampling = sampling
         self._provider = Client(replace(endpoint, headers={**endpoint.headers, SESSION_HEADER: rollout.session}))
         self.client = self._provider
         self._timeout = rollout.settings.model_timeout

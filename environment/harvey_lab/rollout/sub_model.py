@@ -95,17 +95,15 @@ class SubModel:
         self._is_stopped = False
         if (named := settings.sub_model) and not settings.asks_itself:
             fields = settings.sub_model_fields()
-            self._call_at(sub_model_endpoint(named), named.key_var, fields, frozenset(fields.keys() - named.extra_body))
+            self._call_at(sub_model_endpoint(named), fields, frozenset(fields.keys() - named.extra_body))
 
-    def use_model_under_test(self, endpoint: Endpoint, key_var: str, sampling: Mapping[str, Any]) -> None:
+    def use_model_under_test(self, endpoint: Endpoint, sampling: Mapping[str, Any]) -> None:
         """Give the provider's own address, past any interception. It is used only if no sub-model is named."""
         if self._settings.asks_itself:
-            self._call_at(endpoint, key_var, {name: sampling[name] for name in sampling.keys() - _FOR_TOOLS})
+            self._call_at(endpoint, {name: sampling[name] for name in sampling.keys() - _FOR_TOOLS})
 
-    def _call_at(
-        self, endpoint: Endpoint, key_var: str, fields: Mapping[str, Any], ours: frozenset[str] = frozenset()
-    ) -> None:
-        self._client, self._key_var = Client(endpoint, role="sub-model"), key_var
+    def _call_at(self, endpoint: Endpoint, fields: Mapping[str, Any], ours: frozenset[str] = frozenset()) -> None:
+        self._client = Client(endpoint, role="sub-model")
         self._fields, self._optional = fields, ours
         self._limit = _shared_limit(endpoint.base_url, endpoint.model, self._settings.sub_concurrency)
 
@@ -161,7 +159,7 @@ class SubModel:
         if isinstance(error, OutageError) and error.account:
             error = AccountError(str(error), error.status, error.account)
         if isinstance(error, AccountError):
-            advice = remedy(error, endpoint.model, endpoint.base_url, self._key_var)
+            advice = remedy(error, endpoint)
             advice = advice if self._settings.asks_itself else _as_fields(advice)
             return ModelRefusedError(f"The sub-model's provider refused ({error}). {advice}")
         if isinstance(error, CallFailedError):

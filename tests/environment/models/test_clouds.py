@@ -76,6 +76,15 @@ async def test_a_login_that_fails_stops_the_run_unless_it_has_worked_before(monk
             await ask(cloud)
 
 
+def test_doctor_tries_a_cloud_and_gives_the_remedy_for_its_login(monkeypatch):
+    with Cloud("bedrock-claude", hello, monkeypatch) as cloud:
+        flags = ["doctor", "--sandbox", "local", *cloud.flags, *cloud.judge_flags]
+        flags += ["--set", "model_retry_waits=[]", "--set", "judge_attempts=1"]
+        assert harvey_lab(*flags).text.count("answered on the anthropic API") == 2
+        cloud._is_allowed = lambda http, data: False
+        assert "your bedrock login" in harvey_lab(*flags, expect=1).text
+
+
 ARN = "arn:aws:bedrock:eu-west-1:1:application-inference-profile/x1"
 AZURE = "https://acme.openai.azure.com"
 
@@ -163,7 +172,7 @@ def memo_writer(seen):
 
 
 def writer_and_judge(seen):
-    every_third = judging(lambda asked, files: int(asked.id[-3:]) % 3 == 0 and "Our advice" in "".join(files.values()))
+    every_third = judging(lambda asked, files: int(asked.id[2:]) % 3 == 0 and "Our advice" in "".join(files.values()))
     return memo_writer(seen) if "tools" in seen.body else every_third(seen)
 
 

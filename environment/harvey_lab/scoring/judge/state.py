@@ -118,7 +118,7 @@ class JudgeState:
 
     def refuse(self, failure: AccountError) -> NoReturn:
         """Stop every call in this process that needs this judge."""
-        advice = remedy(failure, self.judge.model, self.judge.base_url, self.judge.key_var, "--judge-")
+        advice = remedy(failure, self.client.endpoint, "--judge-")
         self._account.refusal = f"The judge {self.name} refused ({failure}). {advice}"
         self._account.refused_until = time.monotonic() + REFUSAL_SECONDS
         raise JudgeRefusedError(self._account.refusal)
