@@ -253,6 +253,7 @@ PARTS = (
         "texts", "Documents' parsed text", ("*/hidden/sets/*", "*/hidden/files", "*/visible/sets/*", "*/visible/files")
     ),
     RUNTIMES,
+    Part("skills", "Skills under test"),
     Part("probes", "What each sandbox was found to hold"),
     Part("datasets", "Local Parquet files, converted"),
     Part("upstream", "LAB's own repository"),

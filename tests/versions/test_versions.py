@@ -17,6 +17,7 @@ from harvey_lab.sandboxes.facts import Limits, SandboxFacts, SkillGuide
 from harvey_lab.scoring import scales
 from harvey_lab.scoring.answers import build_prompt, grade_answer
 from harvey_lab.settings import JudgeSettings, Settings
+from harvey_lab.tasks.export import assignment
 from harvey_lab.tasks.sources import open_source
 from lab_rubric.prompting import JUDGE_VERSION, PROMPTS, VERSION
 from lab_tools.versions import SKILLS, TOOLS
@@ -58,6 +59,11 @@ def agent_prompt(folder):
         name: [each.text for each in opening(stored, settings, facts=found, documents={}, guidance=None)]
         for name, (settings, found) in cases.items()
     }
+
+
+def outside_assignment(folder):
+    write_task(folder / "law/memo")
+    return {"standard": assignment(open_source(str(folder), None).store("law/memo"), Settings())}
 
 
 def answer_prompt(folder):
@@ -176,6 +182,7 @@ def checker_prompts(folder):
 PARTS = {
     "agent.prompt": (versions.AGENT_PROMPT, agent_prompt),
     "agent.answer_prompt": (versions.ANSWER_PROMPT, answer_prompt),
+    "agent.assignment": (versions.ASSIGNMENT, outside_assignment),
     "agent.tools": (TOOLS, tools),
     "agent.skills": (SKILLS, skills_guides_and_scripts),
     "parser.version": (parse_doc.VERSION, parser),

@@ -13,14 +13,16 @@ def lay_out() -> None:
     if os.geteuid() == 0:
         os.chmod(layout.WORKSPACE, 0o1777)
     os.makedirs(layout.DOCUMENTS, exist_ok=True)
-    if not os.path.isdir(layout.SKILLS):
-        os.mkdir(layout.SKILLS)
-        _copy_tree(layout.IMAGE_SKILLS, layout.SKILLS)
+    os.makedirs(layout.SKILLS, exist_ok=True)
+    # The user's skill is there already, and stands in for any of ours that has its name.
+    _copy_tree(layout.IMAGE_SKILLS, layout.SKILLS, set(os.listdir(layout.SKILLS)))
 
 
-def _copy_tree(source: str, target: str) -> None:
+def _copy_tree(source: str, target: str, but: set[str]) -> None:
     # Importing shutil would take longer than the copy.
-    for folder, _, names in os.walk(source):
+    for folder, folders, names in os.walk(source):
+        if folder == source:
+            folders[:], names = set(folders) - but, list(set(names) - but)
         copy = target + folder.removeprefix(source)
         os.makedirs(copy, exist_ok=True)
         for name in names:
@@ -36,6 +38,8 @@ def append_files(pieces: list[tuple[str, int]], body: bytes) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "ab") as file:
             file.write(rest[:size])
+            if layout.is_within(path, layout.SKILLS):
+                os.fchmod(file.fileno(), 0o755)
         rest = rest[size:]
 
 

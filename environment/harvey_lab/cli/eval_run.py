@@ -44,10 +44,17 @@ def run(
     sampling_args: Annotated[
         str | None, _model("-S", "--sampling-args", metavar="JSON", help="More fields for each request.")
     ] = None,
-    skill: Annotated[Path | None, _model(help="A Markdown file or SKILL.md folder to test, as system prompt.")] = None,
+    skill: Annotated[Path | None, _model(help="A SKILL.md folder, or one Markdown file, to test.")] = None,
     agent_command: Annotated[
-        str | None, _model(help="A shell command that runs your own agent, unconfined, in each exported task.")
+        str | None, _model(help="A shell command that runs your own agent for each rollout.")
     ] = None,
+    agent_tools: Annotated[
+        Literal["own", "mcp"], _model(help="With `mcp`, that agent works in our sandbox, with our tools.")
+    ] = "own",
+    agent_env: Annotated[
+        list[str] | None, _model(metavar="VARIABLE", help="Pass it a judge's key, or a variable of .env. Repeats.")
+    ] = None,
+    unconfined: Annotated[bool, _model("--unconfined", help="Let it see the rubrics. The run is marked.")] = False,
     output: Annotated[
         Path | None,
         Option("-o", "--output", metavar="RUN_DIR", help="The run folder. A run in it is resumed."),
@@ -78,6 +85,7 @@ def run(
     from harvey_lab.records.folder import RunFolder
     from harvey_lab.rollout.baselines import BASELINES
     from harvey_lab.runs.evaluate import RunRequest, evaluate
+    from harvey_lab.runs.outside_agent import OutsideAgent
     from harvey_lab.runs.run import RunOptions, default_concurrency
     from harvey_lab.tasks.selection import select
 
@@ -87,8 +95,8 @@ def run(
         raise InputError("--pilot is for a forecast: add --dry-run.")
     if no_score and fail_under is not None:
         raise InputError("--fail-under needs a score, which --no-score defers. Give it to `harvey-lab score`.")
-    if agent_command and max_cost is not None:
-        raise InputError("--max-cost cannot be kept with --agent-command, whose cost is unknown. Limit it with -n.")
+    if not agent_command and (agent_tools != "own" or agent_env or unconfined):
+        raise InputError("--agent-tools, --agent-env and --unconfined go with --agent-command.")
     arguments = setting_flags.arguments()
     named: dict[str, str] = {name: str(arguments.pop(name)) for name in ("tasks", "split") if name in arguments}
     named = options.agreed("-a", named, tasks=task_flags.tasks, split=task_flags.split)
@@ -97,18 +105,19 @@ def run(
     settings = options.build_settings(
         arguments, judge_flags, sandbox=sandbox, skill=skill, prices=prices, task_timeout=task_timeout
     )
-    if agent_command and (settings.skill or model in BASELINES):
-        raise InputError("--agent-command brings its own model and prompt: it takes no --skill, and -m only names it.")
+    if agent_command and model in BASELINES:
+        raise InputError(f"With --agent-command, -m only names the agent, and `{model}` is a baseline's name.")
     sampling = options.json_object("-S", sampling_args)
     address = None
     if model and not agent_command and model not in BASELINES:
         place = {"provider": provider, "base_url": base_url, "key_var": key_var, "api": api}
         address = options.model_address(model, **place, headers=options.header_variables(headers))
+    outside = OutsideAgent(agent_command, agent_tools, tuple(agent_env or ()), unconfined) if agent_command else None
     request = RunRequest(
         model=model or "agent-command",
         settings=settings,
         address=address,
-        agent_command=agent_command,
+        outside_agent=outside,
         sampling=options.agreed("-S", sampling, max_tokens=max_tokens, temperature=temperature),
         rollouts=rollouts,
         options=RunOptions(

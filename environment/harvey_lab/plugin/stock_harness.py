@@ -24,9 +24,10 @@ from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import collect_archive
 from harvey_lab.sandboxes.docker.image import Recipe
 from harvey_lab.sandboxes.facts import Limits
-from harvey_lab.scoring.collect import collect_request, document_texts, parse_collected
+from harvey_lab.scoring.collect import as_told, collect_request, document_texts, parse_collected
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
+from harvey_lab.tasks.skill import load_skill
 from harvey_lab.verifiers_internals import Task, Trace, take_back
 from lab_rubric.results import Spend
 
@@ -46,7 +47,8 @@ async def play(agent: vf.Agent, task: Task, stored: StoredTask, on_trace: Callab
     documents: Mapping[str, str] = await document_texts(stored, settings) if is_answer else {}
     if not is_answer:
         await get_launcher(settings)
-    *system, user = opening(stored, settings, facts=None, documents=documents, guidance=task.data.system_prompt)
+    told = await as_told(stored, settings)
+    *system, user = opening(stored, told, facts=None, documents=documents, guidance=task.data.system_prompt)
     limits = Limits()
     placed = task.with_data(
         prompt=user.text,
@@ -115,18 +117,22 @@ async def stage(rollout: Rollout, runtime: vf.Runtime) -> None:
     rollout.ledger.hold(runtime.type)
     if isinstance(rollout.stored.task, AnswerTask):
         return
-    await runtime.write(_ARCHIVE, await asyncio.to_thread(_workspace, rollout.stored.documents.root))
+    await runtime.write(_ARCHIVE, await asyncio.to_thread(_workspace, rollout.stored.documents.root, rollout.settings))
     unpack = f"mkdir -p /workspace/output && tar -C /workspace -xf {_ARCHIVE} && rm {_ARCHIVE}"
     result = await runtime.run(["sh", "-c", unpack], {})
     if result.exit_code:
         raise vf.SandboxError(f"Could not stage the documents in /workspace: {result.stderr.strip()[-500:]}")
 
 
-def _workspace(documents: Path) -> bytes:
+def _workspace(documents: Path, settings: Settings) -> bytes:
+    skills = {entry.name: entry for entry in Path(str(files("lab_image")), "skills").iterdir()}
+    if settings.skill and (skill := load_skill(settings.skill)).files:
+        skills[skill.folder_name] = skill.stored()
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.add(documents, "documents")
-        archive.add(str(files("lab_image") / "skills"), "skills")
+        for name, source in skills.items():
+            archive.add(source, f"skills/{name}")
     return packed.getvalue()
 
 
@@ -146,10 +152,10 @@ async def collect(rollout: Rollout, trace: Trace, runtime: vf.Runtime) -> Work:
             )
     for message in trace.assistant_messages:
         for tool_call in message.tool_calls or ():
-            rollout.count(tool_call.name, None)
+            rollout.count(tool_call.name)
     parsed = Parsed()
     if not isinstance(stored.task, AnswerTask):
-        request = collect_request(stored.task, settings)
+        request = collect_request(stored.task, await as_told(stored, settings))
         output = rollout.folder.output if rollout.folder else None
         packed = await _output(runtime, stored.task.deliverables)
         collection = await collect_archive(await get_launcher(settings), packed, request, settings, output)

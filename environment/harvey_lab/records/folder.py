@@ -39,7 +39,8 @@ class RunFolder:
 
     @property
     def skill(self) -> Path:
-        return self.path / "configs" / "skill.md"
+        """The run's copy of the skill under test: a folder, or else a file."""
+        return next(self.path.glob("configs/skill/*"), self.path / "configs" / "skill.md")
 
     @property
     def judge_prompt(self) -> Path:

@@ -73,6 +73,8 @@ def _agent(old: Stored, *, answers: bool) -> Stored:
     agent = _unhashed(old)
     if answers and not agent.keys() & {"command", "harness"}:
         agent.setdefault("answer_prompt", "v1")
+    if "command" in agent:
+        agent.setdefault("assignment", "v1")
     if "harness" in agent and "sandbox" in agent:  # One of Verifiers', which has our skills and its own tools.
         agent.setdefault("skills", "v1")
     elif "skills" in agent:

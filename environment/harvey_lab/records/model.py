@@ -230,6 +230,8 @@ def has_answers(groups: dict[str, dict[str, str]]) -> bool:
 class SkillId(Frozen):
     name: str
     digest: str
+    files: int | None = None
+    """How many the agent is given: 0 for a skill that is one file, and None in a run that reads only its text."""
 
 
 class Manifest(Frozen):
@@ -248,6 +250,8 @@ class Manifest(Frozen):
     api: str = "auto"
     sampling: dict[str, JsonValue] = {}
     skill: SkillId | None = None
+    mcp_command: str | None = None
+    """The outside agent that plays in place of a model, with our tools."""
     submitter: str | None = None
     source: str
     """`hub`, `samples` or an absolute path."""

@@ -71,6 +71,10 @@ class RolloutFolder:
         return self.path / "sub_calls.jsonl"
 
     @property
+    def agent_log(self) -> Path:
+        return self.path / "agent.log"
+
+    @property
     def transcript_file(self) -> Path:
         return self.path / "transcript.jsonl"
 

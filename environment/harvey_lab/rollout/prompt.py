@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from harvey_lab.models.messages import Message
 from harvey_lab.sandboxes.facts import SandboxFacts
-from harvey_lab.scoring.answers import Skill, build_prompt, load_skill
+from harvey_lab.scoring.answers import build_prompt
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
+from harvey_lab.tasks.skill import Skill, load_skill
 from lab_rubric.text import templates
 
 _CHARS_A_TOKEN = 4
@@ -37,7 +38,8 @@ def opening(
         settings=settings,
         minutes=(settings.agent_seconds() or 0) / 60,
     )
-    return [Message("system", f"{system}\n\n{skill.text}" if skill else system), Message("user", task.instructions)]
+    system += f"\n\n{skill.agent_text}" if skill else ""
+    return [Message("system", system), Message("user", task.instructions)]
 
 
 def reminder(settings: Settings, turns: int, seconds_left: float, context: tuple[int, int] | None, added: int) -> str:

@@ -38,6 +38,7 @@ from harvey_lab.scoring.quote_sources import check_quote_sources
 from harvey_lab.scoring.score import error_record, try_scoring, unscored_record
 from harvey_lab.settings import Settings, stored_settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
+from harvey_lab.tasks.skill import load_skill
 from lab_rubric.results import Spend
 from lab_tools import layout
 from lab_tools.schemas import TOOL_NAMES, TOOL_OPTIONS, tool_schemas
@@ -143,7 +144,8 @@ class Rollout:
                 self.sub_model = await asyncio.to_thread(SubModel, settings, self.ledger, saved)
             launcher = await get_launcher(settings)
             self.ledger.hold(launcher.name)
-            self._sandbox, self._facts = await launcher.open(stored.documents, settings), launcher.facts
+            skill = await asyncio.to_thread(load_skill, settings.skill) if settings.skill else None
+            self._sandbox, self._facts = await launcher.open(stored.documents, settings, skill), launcher.facts
             options = tuple(option for option in TOOL_OPTIONS if getattr(settings, option))
             await self._sandbox.enable(options, stored.task.deliverables, self.sub_model and self.sub_model.ask)
             self.tools = tool_schemas(settings.bash_timeout, settings.max_output_chars, options)
@@ -364,12 +366,16 @@ class Rollout:
         self.transcript.add("files", files=files)
         return files
 
-    def count(self, tool: str, arguments: Json | None = None) -> None:
+    def count(self, tool: str) -> None:
         known = tool in TOOL_NAMES or (tool == "finish" and self.settings.finish_tool)
         self._tool_calls[tool if known else "other"] += 1
 
     async def collect(self, reply: str | None = None) -> Work:
-        """Collect the deliverables, free the sandbox and hand in the work. `reply` replaces the last turn's text."""
+        """Gather the work and hand it in."""
+        return await self.hand_in(await self.gather(reply))
+
+    async def gather(self, reply: str | None = None) -> Work:
+        """Take the deliverables and free the sandbox. `reply` replaces the last turn's text."""
         if self._unparsed:
             raise self._unparsed
         self.stop("agent_completed")
@@ -386,9 +392,7 @@ class Rollout:
             parsed = await parse_collected(self._collection, self.stored, self.settings)
         as_text = bool(self.tools) and not last.tool_calls and spells_out_a_call(last.text)
         agent = agent_fingerprint(self.settings, self._facts)
-        return await self.hand_in(
-            self.work_of(parsed, last.text if reply is None else reply, agent, calls_as_text=as_text)
-        )
+        return self.work_of(parsed, last.text if reply is None else reply, agent, calls_as_text=as_text)
 
     def work_of(self, parsed: Parsed, reply: str | None, agent: dict[str, JsonValue], **more: Any) -> Work:
         """Put the parsed deliverables together with what is known of how they were made."""

@@ -17,7 +17,7 @@ from harvey_lab.rollout.loop import play_to_work
 from harvey_lab.rollout.rollout import agent_fingerprint
 from harvey_lab.rollout.sub_model import sub_model_endpoint
 from harvey_lab.runs.manifest import as_begun, describe_run
-from harvey_lab.runs.outside_agent import command_player
+from harvey_lab.runs.outside_agent import OutsideAgent
 from harvey_lab.runs.run import Outcome, Player, Progress, Run, RunOptions
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.text_cache import convert_sources
@@ -78,7 +78,7 @@ class RunRequest:
     settings: Settings
     address: ModelAddress | None = None
     """None when no model is called through us."""
-    agent_command: str | None = None
+    outside_agent: OutsideAgent | None = None
     sampling: dict[str, JsonValue] = field(default_factory=dict)
     rollouts: int = 1
     options: RunOptions = field(default_factory=RunOptions)
@@ -110,18 +110,15 @@ async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask]
     if launcher:
         await convert_sources(launcher, documents, settings)
     skipped = await _tasks_to_skip(quoting, begun, settings, progress)
-    agent: dict[str, JsonValue]
-    if request.agent_command:
-        agent = {"command": request.agent_command, "task_timeout": settings.task_timeout}
-    else:
-        has_tools = any(task.kind == "deliverable" for task in tasks)
-        agent = agent_fingerprint(settings, launcher.facts if launcher and has_tools else None)
+    has_tools, outside = any(task.kind == "deliverable" for task in tasks), request.outside_agent
+    agent = agent_fingerprint(settings, launcher.facts if launcher and has_tools else None)
     manifest = await describe_run(
         request.model,
         source,
         digests,
         settings,
-        agent,
+        outside.fingerprint(settings, agent) if outside else agent,
+        mcp_command=outside and outside.mcp_command,
         groups={task.id: task.groups for task in tasks},
         **(request.address.model_dump(include={"base_url", "api"}) if request.address else {}),
         sampling=request.sampling,
@@ -138,8 +135,9 @@ async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask]
     async def player() -> AsyncIterator[Player]:
         # This finds a budget that the run has spent, or a dead judge, before a model is paid for more work.
         await check_ready(tasks, run.settings, judging=judging, trial=True, begun=begun)
-        if request.agent_command:
-            yield command_player(request.agent_command, agent)
+        if outside:
+            async with outside.player(run, source) as play:
+                yield play
         elif request.workers:
             from harvey_lab.runs.workers import worker_player  # Imports Verifiers, which takes seconds.
 
@@ -164,8 +162,10 @@ def check_model(request: RunRequest, tasks: Sequence[LabTask]) -> None:
     if request.address and any(map(answers.needs_model, tasks)):
         request.address.endpoint()
     settings = request.settings
-    if settings.asks_itself and request.agent_command:
-        raise InputError(NAME_A_SUB_MODEL)
+    if request.outside_agent:
+        if settings.asks_itself:
+            raise InputError(NAME_A_SUB_MODEL)
+        request.outside_agent.check(settings)
     if settings.sub_model and not settings.asks_itself:
         sub_model_endpoint(settings.sub_model)
 

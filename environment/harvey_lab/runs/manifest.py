@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from harvey_lab.errors import InputError
-from harvey_lab.files import write_atomic
+from harvey_lab.files import copy_regular_files, write_atomic
 from harvey_lab.records.fingerprint import (
     answer_part,
     departures,
@@ -24,9 +24,9 @@ from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Fingerprint, Manifest, SkillId, has_answers
 from harvey_lab.records.trust import sign
 from harvey_lab.records.versions import VERSION_KEYS
-from harvey_lab.scoring.answers import load_skill, skill_file
 from harvey_lab.scoring.collect import parser_in_use
 from harvey_lab.settings import PRESETS, Settings, parse_settings, stored_settings
+from harvey_lab.tasks.skill import load_skill, skill_file, text_digest
 from harvey_lab.tasks.sources import Source
 from harvey_lab.tasks.store import find_task, without_weights
 
@@ -59,7 +59,7 @@ async def describe_run(
         run_id=new_run_id(model),
         created_at=datetime.now(UTC),
         model=model,
-        skill=SkillId(name=skill.name, digest=skill.digest) if skill else None,
+        skill=SkillId(name=skill.name, digest=skill.digest, files=len(skill.files)) if skill else None,
         source=source.spec,
         split=source.split,
         task_set=source.task_set,
@@ -67,7 +67,7 @@ async def describe_run(
         tasks=dict(digests),
         fingerprint=await run_fingerprint(settings, agent, answers=answers),
         preset_names=tuple(PRESETS[settings.preset]),
-        **judging_fields(settings, source.spec, source.split),
+        **judging_fields(settings, source.spec, source.split, agent),
         **details,
     )
 
@@ -76,13 +76,20 @@ async def run_fingerprint(settings: Settings, agent: dict[str, JsonValue], *, an
     return Fingerprint(judge=judge_part(settings, answers=answers), parser=await parser_in_use(settings), agent=agent)
 
 
-def judging_fields(settings: Settings, source: str, split: str | None, **saved_as: JsonValue) -> dict[str, Any]:
-    """Give the manifest's fields that follow from the settings alone. `saved_as` replaces some as they are saved."""
+def judging_fields(
+    settings: Settings, source: str, split: str | None, agent: Mapping[str, JsonValue], **saved_as: JsonValue
+) -> dict[str, Any]:
+    """Give the manifest's fields that follow from the settings. `saved_as` replaces some as they are saved."""
     other_tasks = (
         () if (source.partition("@")[0], split) == ("hub", "eval") else ("the tasks are not the Hub's eval split",)
     )
     saved = stored_settings(settings) | saved_as
-    return {"settings": saved, "signature": sign(saved), "departures": (*other_tasks, *departures(settings))}
+    unconfined = ("the agent ran unconfined, and could have read the rubrics",) if agent.get("unconfined") else ()
+    return {
+        "settings": saved,
+        "signature": sign(saved),
+        "departures": (*unconfined, *other_tasks, *departures(settings)),
+    }
 
 
 def as_begun(settings: Settings, run: RunFolder) -> Settings:
@@ -101,15 +108,18 @@ def keep_copies(run: RunFolder, settings: Settings) -> Settings:
     Both are read for every rollout, and people edit them while a run is under way.
     """
     copies = {}
-    skill = settings.skill and skill_file(settings.skill)
-    for name, original, copy in (
-        ("skill", skill, run.skill),
-        ("judge_prompt", settings.judge_prompt, run.judge_prompt),
-    ):
-        if original:
-            write_atomic(copy, original.expanduser().read_bytes(), durable=True)
-            copies[name] = copy
-    if not settings.judge_prompt:
+    if settings.skill:
+        if run.manifest.skill and run.manifest.skill.files:
+            # By way of the cache, since the skill that is named may be this very copy.
+            skill = load_skill(settings.skill)
+            copy_regular_files(skill.stored(), run.path / "configs" / "skill" / skill.folder_name)
+        else:
+            write_atomic(run.skill, skill_file(settings.skill).read_bytes(), durable=True)
+        copies["skill"] = run.skill
+    if settings.judge_prompt:
+        write_atomic(run.judge_prompt, settings.judge_prompt.expanduser().read_bytes(), durable=True)
+        copies["judge_prompt"] = run.judge_prompt
+    else:
         run.judge_prompt.unlink(missing_ok=True)
     return settings.model_copy(update=copies)
 
@@ -125,7 +135,9 @@ def start_or_resume(run: RunFolder, wanted: Manifest, settings: Settings, say: C
         run.save_manifest(wanted)
         return
     saved = run.manifest
-    wanted = _with_tasks_as_begun(wanted, saved, say)
+    wanted = _with_skill_as_begun(_with_tasks_as_begun(wanted, saved, say), saved, settings, say)
+    if saved.fingerprint.agent.get("assignment") == "v1":  # It began before confinement, which it need not state.
+        wanted.fingerprint.agent.pop("unconfined", None)
     is_scored = any(rollout.is_scored for rollout in run.rollouts())
     compared = ("agent", "parser", "judge") if is_scored else ("agent", "parser")
     conflicts = [
@@ -189,6 +201,17 @@ def _with_tasks_as_begun(wanted: Manifest, saved: Manifest, say: Callable[[str],
     return wanted.model_copy(update={"tasks": wanted.tasks | kept})
 
 
+def _with_skill_as_begun(wanted: Manifest, saved: Manifest, settings: Settings, say: Callable[[str], None]) -> Manifest:
+    """Leave the skill's other files out of a run that began when only its text was read."""
+    if not (settings.skill and saved.skill and saved.skill.files is None):
+        return wanted
+    if text_digest((skill := load_skill(settings.skill)).text) != saved.skill.digest:
+        return wanted
+    if skill.files:
+        say("This run began before a skill's other files were given to the agent, and goes on without them.")
+    return wanted.model_copy(update={"skill": saved.skill})
+
+
 def _refuse_nested(task_ids: Collection[str]) -> None:
     """`a` and `a/1` can share `rollouts/a/1/`, but `a/1/output` would lie among the files of `a`."""
     for task_id in task_ids:
@@ -213,4 +236,5 @@ def _identity(manifest: Manifest, parts: Collection[str]) -> dict[str, JsonValue
     """Give what the user chose: what is under test, and those parts of the fingerprint without their versions."""
     versions = {name: set(keys) for name, keys in VERSION_KEYS.items()}
     chosen = manifest.fingerprint.model_dump(mode="json", include=set(parts), exclude=versions)
-    return manifest.model_dump(mode="json", include={"model", "sampling", "skill", "data_set", "split"}) | chosen
+    tested = {"model", "sampling", "skill", "mcp_command", "data_set", "split"}
+    return manifest.model_dump(mode="json", include=tested) | chosen

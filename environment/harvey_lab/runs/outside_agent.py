@@ -1,112 +1,284 @@
-"""`--agent-command`: runs the user's own agent on an exported task, on the host, and takes in what it wrote."""
+"""Run the user's own agent on the host for each rollout: on exported files, or with the rollout's tools over MCP."""
 
 import asyncio
 import os
+import re
 import signal
 import tempfile
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import Literal, Self
 
-from pydantic import JsonValue
+from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt, ValidationError, model_validator
 
-from harvey_lab.errors import LabError
+from harvey_lab.errors import InputError, LabError
 from harvey_lab.files import copy_regular_files, write_atomic, write_in_thread
-from harvey_lab.records.model import Coverage, Parsed
+from harvey_lab.models.budget import UnknownPriceError, charge, paid_call
+from harvey_lab.models.messages import Message, Reply
+from harvey_lab.models.passwords import MASK, masked
+from harvey_lab.records.model import Parsed, Work
+from harvey_lab.records.versions import ASSIGNMENT
+from harvey_lab.rollout.clock import Clock
 from harvey_lab.rollout.rollout import Rollout
-from harvey_lab.runs.run import Player
-from harvey_lab.scoring.answers import build_prompt, needs_model
-from harvey_lab.scoring.collect import collect_from, document_texts
+from harvey_lab.runs.confinement import Confinement, agent_environment, confine, find_bubblewrap
+from harvey_lab.runs.run import Player, Run
+from harvey_lab.scoring.answers import build_prompt
+from harvey_lab.scoring.collect import as_told, collect_from, document_texts
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.export import export_task
-from harvey_lab.tasks.model import AnswerTask, StoredTask
+from harvey_lab.tasks.model import AnswerTask
+from harvey_lab.tasks.sources import Source
+from lab_rubric.errors import BudgetSpentError, faults_in
 from lab_rubric.results import Spend
 
-UNKNOWN_SPEND = Spend(dollars=None)
-
 # Its stdin is a pipe that only we hold open, so the agent's process group ends even if we are killed.
-_WITH_LIFELINE = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec sh -c "$1" 3<&-'
+_WITH_LIFELINE = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec "$@" 3<&-'
+_POLL_SECONDS = 0.2
+_SHORTEST_KEY = 8
+SECONDS_TO_REPORT = 20.0
+"""How long an agent may run on after its tools have ended, to write its usage."""
+SECONDS_PAST_CAP = 2.0
+"""One that reports all its usage as it ends must not lose its work to `--max-cost`."""
 
 
-def command_player(command: str, agent: dict[str, JsonValue]) -> Player:
-    async def play(rollout: Rollout, number: int) -> None:
-        stored, settings, folder = rollout.stored, rollout.settings, rollout.folder
-        assert folder is not None
-        log = folder.path / "agent.log"
-        is_answer = stored.task.kind == "answer"
-        with tempfile.TemporaryDirectory(prefix="harvey-lab-") as scratch, log.open("wb") as errors:
-            workspace, printed = Path(scratch, "workspace"), Path(scratch, "reply")
-            status: int | None = 0
-            with printed.open("wb") as reply_file:
-                if await _lay_out(stored, settings, workspace):
-                    places, out = _places(stored, number, workspace), reply_file if is_answer else errors
-                    status = await _run(command, places, settings.task_timeout, out, errors)
-            rollout.ledger.add(UNKNOWN_SPEND)
-            reply = printed.read_text("utf-8", errors="replace").strip() if is_answer else None
-            parsed = (
-                Parsed() if is_answer else await collect_from(workspace / "output", stored, settings, folder.output)
-            )
-        if status and not reply and all(file.status == "missing" for file in parsed.deliverables):
+@dataclass(frozen=True)
+class OutsideAgent:
+    """What `--agent-command` and the flags that go with it say."""
+
+    command: str
+    tools: Literal["own", "mcp"] = "own"
+    variables: tuple[str, ...] = ()
+    unconfined: bool = False
+
+    def check(self, settings: Settings) -> None:
+        """Refuse what could not be run as asked."""
+        if self.tools == "own" and (settings.skill or settings.sub_model):
+            raise InputError("--agent-command takes no --skill or sub_model, unless it has --agent-tools mcp.")
+        agent_environment(settings, self.variables)
+        if not self.unconfined:
+            find_bubblewrap()
+
+    @property
+    def mcp_command(self) -> str | None:
+        return masked(self.command) if self.tools == "mcp" else None
+
+    def fingerprint(self, settings: Settings, with_our_tools: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        """Describe its conditions. Over MCP they are a model's, and the command is what is under test."""
+        own: dict[str, JsonValue] = {"command": masked(self.command), "task_timeout": settings.task_timeout}
+        part = with_our_tools if self.tools == "mcp" else own | {"assignment": ASSIGNMENT}
+        return part | {"unconfined": True} if self.unconfined else part
+
+    @asynccontextmanager
+    async def player(self, run: Run, source: Source) -> AsyncIterator[Player]:
+        confinement = None
+        if not self.unconfined:
+            confinement = await asyncio.to_thread(confine, source, run.folder.path, run.settings)
+        with tempfile.TemporaryDirectory(prefix="harvey-lab-", ignore_cleanup_errors=True) as scratch:
+
+            async def play(rollout: Rollout, number: int) -> None:
+                with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as own:
+                    await _Attempt(self, run, rollout, number, Path(own).resolve(), confinement).play()
+
+            yield play
+
+
+class _UsageLine(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    model: str | None = None
+    input_tokens: NonNegativeInt
+    cached_tokens: NonNegativeInt = 0
+    output_tokens: NonNegativeInt
+
+    @model_validator(mode="after")
+    def _cached_are_among_input(self) -> Self:
+        if self.cached_tokens > self.input_tokens:
+            raise ValueError("`input_tokens` must include `cached_tokens`")
+        return self
+
+
+class _Attempt:
+    """One run of the command, from laying out its folder to the work that it hands in."""
+
+    def __init__(
+        self, agent: OutsideAgent, run: Run, rollout: Rollout, number: int, own: Path, confinement: Confinement | None
+    ) -> None:
+        assert rollout.folder is not None
+        self._agent, self._run, self._rollout, self._folder = agent, run, rollout, rollout.folder
+        self._prefix = confinement.around(own) if confinement else []
+        self._workspace, self._usage, self._printed = own / "workspace", own / "usage.jsonl", own / "reply"
+        self._is_answer = isinstance(rollout.stored.task, AnswerTask)
+        # Variables, not text put into the command: a task's id is never read as shell code.
+        self._variables = {
+            "TASK_ID": rollout.stored.task.id,
+            "ROLLOUT": str(number),
+            "WORKSPACE": str(self._workspace),
+            "INSTRUCTIONS": str(self._workspace / "instructions.md"),
+            "USAGE": str(self._usage),
+        }
+        self._lines_read = 0
+        self._spent = Spend()
+        self._status: int | None = 0
+        """The command's exit status, or None if we ended it."""
+        self._reply: str | None = None
+
+    async def play(self) -> None:
+        rollout = self._rollout
+        # To the cap a whole attempt is one call, so no more start than it has room for.
+        async with paid_call("outside agent") as call:
+            try:
+                work = await (self._with_our_tools() if self._agent.tools == "mcp" else self._with_its_own())
+            finally:
+                await rollout.close()
+                if dollars := self._spent.dollars:  # They were charged as they came, and the call now takes them over.
+                    charge(-dollars)
+                    call.dollars = dollars
+        if self._status and not work.reply and all(file.status == "missing" for file in work.deliverables):
             # A crash with nothing to show is more often a quota or a typo than the agent's work, so it is not a zero.
-            raise LabError(f"The agent's command exited with status {status} and handed in nothing. See {log}.")
-        rollout.stop("task_timeout" if status is None else "agent_failed" if status else "agent_completed")
-        await rollout.hand_in(rollout.work_of(parsed, reply, agent, coverage=Coverage()))
+            raise self._failure(f"exited with status {self._status} and handed in nothing")
+        if is_silent := rollout.needs_model and not self._lines_read:
+            rollout.ledger.add(Spend(dollars=None))
+        fingerprint = self._agent.fingerprint(rollout.settings, work.agent)
+        await rollout.hand_in(work.model_copy(update={"agent": fingerprint, "cost": rollout.ledger.total}))
+        if is_silent and self._run.options.max_cost is not None:
+            raise UnknownPriceError("--max-cost cannot be kept, because the agent wrote nothing to $HARVEY_LAB_USAGE.")
 
-    return play
+    async def _with_its_own(self) -> Work:
+        rollout, workspace = self._rollout, self._workspace
+        stored, settings = rollout.stored, rollout.settings
+        told = await as_told(stored, settings)
+        if isinstance(stored.task, AnswerTask):
+            prompt = build_prompt(stored.task, None, await document_texts(stored, settings))
+            write_atomic(workspace / "instructions.md", "\n\n".join(filter(None, prompt)) + "\n")
+            await write_in_thread(lambda: copy_regular_files(stored.documents.root, workspace / "documents"))
+            (workspace / "output").mkdir()
+        else:
+            await write_in_thread(lambda: export_task(stored, workspace, told))
+        self._variables |= {name.upper(): str(workspace / name) for name in ("documents", "output")}
+        rollout.clock = Clock(settings, sandboxed=False)
+        if rollout.needs_model:
+            async with self._running() as process:
+                await self._wait(process, lambda: rollout.clock.seconds_left <= 0)
+        self._stop()
+        parsed = Parsed()
+        if not self._is_answer:
+            parsed = await collect_from(workspace / "output", stored, settings, self._folder.output, told=told)
+        return rollout.work_of(parsed, self._reply, {})
+
+    async def _with_our_tools(self) -> Work:
+        from harvey_lab.trainers.mcp import ToolServer  # The `mcp` package takes a second to import.
+
+        rollout = self._rollout
+        await rollout.open()
+        if not rollout.needs_model:
+            return await rollout.gather()
+        write_atomic(self._workspace / "instructions.md", "\n\n".join(each.text for each in rollout.opening) + "\n")
+        server, work = ToolServer(rollout), None
+        async with server.serving():
+            self._variables |= {"MCP_URL": server.url, "MCP_TOKEN": server.token}
+            async with self._running() as process:
+                await self._wait(process, lambda: server.has_ended)
+                await server.settle()
+                if rollout.stop_reason and rollout.stop_reason != "task_timeout":
+                    # The work is taken at once, so the time to report is no more time to work.
+                    work, end = await rollout.gather(), time.monotonic() + SECONDS_TO_REPORT
+                    with suppress(BudgetSpentError):
+                        await self._wait(process, lambda: time.monotonic() > end)
+        if work:
+            self._status = None  # Whatever it did after its limit is no failure of the rollout's.
+            return work
+        if not (server.was_reached or self._is_answer or self._status):
+            raise self._failure("never reached the tools at $HARVEY_LAB_MCP_URL")
+        if self._reply and self._status == 0:
+            await rollout.step(Reply(Message("assistant", self._reply)), Spend())
+        self._stop()
+        return await rollout.gather(self._reply)
+
+    def _stop(self) -> None:
+        ended = "agent_failed" if self._status else "agent_completed"
+        self._rollout.stop(self._rollout.clock.first_limit if self._status is None else ended)
+
+    def _failure(self, what: str) -> LabError:
+        hint = " It is confined, and so sees no task, run, cache, .env or Docker engine." if self._prefix else ""
+        return LabError(f"The agent's command {what}. See {self._folder.agent_log}.{hint}")
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[asyncio.subprocess.Process]:
+        """Start the command. Afterwards end all that it started, and take in what it printed and used."""
+        environment = agent_environment(self._rollout.settings, self._agent.variables)
+        self._usage.touch()
+        lifeline, held = os.pipe()
+        with (
+            open(lifeline),
+            open(held, "w"),
+            self._folder.agent_log.open("wb") as errors,
+            self._printed.open("w+b") as reply,
+        ):
+            process = await asyncio.create_subprocess_exec(
+                *("sh", "-c", _WITH_LIFELINE, "agent", *self._prefix, "sh", "-c", self._agent.command),
+                cwd=self._workspace,
+                env=environment | {f"HARVEY_LAB_{name}": value for name, value in self._variables.items()},
+                stdin=lifeline,
+                stdout=reply if self._is_answer else errors,
+                stderr=errors,
+                start_new_session=True,
+            )
+            try:
+                yield process
+            finally:
+                self._status = process.returncode
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+                self._read_usage(to_end=True)
+                secrets = [environment[name] for name in self._agent.variables]
+                await write_in_thread(lambda: _redact(self._folder.agent_log, secrets))
+            reply.seek(0)
+            self._reply = reply.read().decode(errors="replace").strip() if self._is_answer else None
+
+    async def _wait(self, process: asyncio.subprocess.Process, is_over: Callable[[], bool]) -> None:
+        """Wait until the command exits or `is_over`, counting its usage meanwhile. Raises `BudgetSpentError`."""
+        while not await _exits(process, _POLL_SECONDS) and not is_over():
+            self._read_usage()
+            try:
+                self._run.budget.check()
+            except BudgetSpentError:
+                if not await _exits(process, SECONDS_PAST_CAP):
+                    raise
+
+    def _read_usage(self, *, to_end: bool = False) -> None:
+        """Enter each new line in the ledger. Before the end, a line with no line break may be half written."""
+        rollout = self._rollout
+        is_own = self._usage.is_file() and not self._usage.is_symlink()
+        lines = self._usage.read_bytes().split(b"\n") if is_own else []
+        for line in [*filter(bytes.strip, lines if to_end else lines[:-1])][self._lines_read :]:
+            self._lines_read += 1
+            try:
+                used = _UsageLine.model_validate_json(line)
+                spend = Spend(calls=1, **used.model_dump(exclude={"model"}))
+                dollars = rollout.prices.dollars(used.model or rollout.start.model, spend)
+                spend = spend.model_copy(update={"dollars": dollars})
+            except ValidationError as error:
+                spend = Spend(dollars=None)
+                problem = f"line {self._lines_read} of $HARVEY_LAB_USAGE cannot be read ({'; '.join(faults_in(error))})"
+                if self._spent.dollars is not None:
+                    self._run.progress.say(f"The cost of {rollout.stored.task.id} is unknown: {problem}.")
+            rollout.ledger.add(spend)
+            charge(spend.dollars)
+            self._spent += spend
 
 
-async def _lay_out(stored: StoredTask, settings: Settings, workspace: Path) -> bool:
-    """Write what the agent may see. False for a task that asks nothing of it."""
-    task = stored.task
-    if not isinstance(task, AnswerTask):
-        await write_in_thread(lambda: export_task(stored, workspace, settings))
-        return True
-    texts = await document_texts(stored, settings)
-
-    def write() -> None:
-        write_atomic(workspace / "instructions.md", "\n\n".join(filter(None, build_prompt(task, None, texts))) + "\n")
-        copy_regular_files(stored.documents.root, workspace / "documents")
-        (workspace / "output").mkdir()
-
-    await write_in_thread(write)
-    return needs_model(task)
+def _redact(file: Path, secrets: Sequence[str]) -> None:
+    """Take passwords, and the values of `--agent-env`, out of a log that is shared with the report."""
+    keys = re.compile("|".join(re.escape(secret) for secret in secrets if len(secret) >= _SHORTEST_KEY) or "(?!)")
+    with file.open(encoding="utf-8", errors="replace", newline="") as lines:
+        write_atomic(file, (masked(keys.sub(MASK, line)) for line in lines))
 
 
-def _places(stored: StoredTask, number: int, workspace: Path) -> dict[str, str]:
-    return {
-        "task_id": stored.task.id,
-        "rollout": str(number),
-        "workspace": str(workspace),
-        "instructions": str(workspace / "instructions.md"),
-        "documents": str(workspace / "documents"),
-        "output": str(workspace / "output"),
-    }
-
-
-async def _run(
-    command: str, places: dict[str, str], timeout: float | None, out: IO[bytes], err: IO[bytes]
-) -> int | None:
-    """The command's exit status, or None if its time ran out."""
-    lifeline, held = os.pipe()
-    try:
-        process = await asyncio.create_subprocess_exec(
-            *("sh", "-c", _WITH_LIFELINE, "agent", command),
-            cwd=places["workspace"],
-            # Variables, not text put into the command: a task's id is never read as shell code.
-            env={**os.environ, **{f"HARVEY_LAB_{name.upper()}": value for name, value in places.items()}},
-            stdin=lifeline,
-            stdout=out,
-            stderr=err,
-            start_new_session=True,
-        )
-        try:
-            return await asyncio.wait_for(process.wait(), timeout)
-        except TimeoutError:
-            return None
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
-    finally:
-        os.close(lifeline)
-        os.close(held)
+async def _exits(process: asyncio.subprocess.Process, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), seconds)
+    return process.returncode is not None

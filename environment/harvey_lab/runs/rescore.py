@@ -143,7 +143,7 @@ async def _rejudged(run: RunFolder, source: Source | None, settings: Settings, p
                 progress.say(
                     f"{original} has changed, and the run's own copy is used. To judge with it, set it, with -o."
                 )
-    fields = judging_fields(settings, saved.source, saved.split, **saved_as)
+    fields = judging_fields(settings, saved.source, saved.split, fingerprint.agent, **saved_as)
     if source:
         fields["elsewhere"] = {task: (spec, own) for task, (_, own) in saved.elsewhere.items()}
     return saved.model_copy(update={**fields, "source": spec, "split": split, "fingerprint": fingerprint})

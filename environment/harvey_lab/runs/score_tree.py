@@ -16,13 +16,13 @@ from harvey_lab.records.model import Cost, Work
 from harvey_lab.records.results_tree import Result, find_results
 from harvey_lab.rollout.rollout import Rollout
 from harvey_lab.runs.manifest import as_begun, describe_run, file_name, refuse
-from harvey_lab.runs.outside_agent import UNKNOWN_SPEND
 from harvey_lab.runs.run import Outcome, Progress, Run, RunOptions
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.scoring.collect import collect_from
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.sources import Source
+from lab_rubric.results import Spend
 
 _AGENT: dict[str, JsonValue] = {"harness": "another agent's results tree"}
 
@@ -119,7 +119,7 @@ def _recorded_cost(result: Path) -> Cost:
     """The tokens and time that the result's own `scores.json` reports. Their price is not known."""
     counts = {"input_tokens", "output_tokens"}
     cost = first_scores(result).cost or Cost()
-    model = UNKNOWN_SPEND.model_copy(update=cost.model_dump(include=counts))
+    model = Spend(dollars=None, **cost.model_dump(include=counts))
     return Cost(**cost.model_dump(include={*counts, "wall_clock_seconds"}), model=model)
 
 

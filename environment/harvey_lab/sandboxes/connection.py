@@ -230,11 +230,13 @@ async def connect(
     *,
     documents: Path | None = None,
     texts: Path | None = None,
+    skill: Mount | None = None,
     only: Iterable[str] | None = None,
 ) -> Connection:
     """A sandbox that is ready for tools. With `only`, other documents may be left out."""
     texts_at = layout.MOUNTED_TEXTS if launcher.can_mount else layout.SENT_TEXTS
     mounts = tuple(Mount(source, at) for source, at in ((documents, layout.DOCUMENTS), (texts, texts_at)) if source)
+    mounts += (skill,) if skill else ()
     connection = Connection(await launcher.start(mounts if launcher.can_mount else ()), launcher.is_damaged)
     try:
         if not launcher.can_mount:

@@ -1,5 +1,6 @@
 """Opens sandboxes of one kind, after a probe has found out what they hold."""
 
+import asyncio
 import hashlib
 from contextlib import suppress
 
@@ -9,11 +10,12 @@ from harvey_lab.cache import locked, use
 from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
 from harvey_lab.files import cache_dir, write_atomic
 from harvey_lab.sandboxes.client import Sandbox
-from harvey_lab.sandboxes.connection import Connection, Starter, connect
+from harvey_lab.sandboxes.connection import Connection, Mount, Starter, connect
 from harvey_lab.sandboxes.facts import Contents, SandboxFacts
 from harvey_lab.sandboxes.text_cache import texts_folder
 from harvey_lab.settings import SandboxSettings
 from harvey_lab.tasks.model import Documents
+from harvey_lab.tasks.skill import Skill
 from lab_tools.errors import ToolError
 from lab_tools.inventory import SECONDS
 from lab_tools.versions import TOOLS
@@ -40,7 +42,7 @@ class Launcher(Starter):
         """Prove that a sandbox starts, and set `facts`. Raises `SandboxUnavailableError`."""
         self.facts = await find_facts(self)
 
-    async def open(self, documents: Documents | None, settings: SandboxSettings) -> Sandbox:
+    async def open(self, documents: Documents | None, settings: SandboxSettings, skill: Skill | None = None) -> Sandbox:
         """A new sandbox that holds `documents`. The first for a set of documents also parses them into the cache."""
         # The host describes the tools to the model and the sandbox runs them, so the two must agree.
         if self.facts.tools_version != TOOLS:
@@ -48,10 +50,13 @@ class Launcher(Starter):
                 f"The sandbox's image has version {self.facts.tools_version} of the tools, and this installation needs "
                 f"{TOOLS}. Build it again with `harvey-lab image build`, and give that as `sandbox_image`."
             )
+        mount = Mount(await asyncio.to_thread(skill.stored), skill.place) if skill and skill.files else None
         if documents is None or not documents.files:
-            return Sandbox(await connect(self, settings), settings)
+            return Sandbox(await connect(self, settings, skill=mount), settings)
         texts = await texts_folder(self, documents, settings)
-        return Sandbox(await connect(self, settings, documents=documents.root, texts=texts), settings, texts)
+        return Sandbox(
+            await connect(self, settings, documents=documents.root, texts=texts, skill=mount), settings, texts
+        )
 
 
 _UNFILTERED = "No system-call filter could be installed on this kind of machine."

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.scoring.answers import load_skill, needs_model, reference_reply
+from harvey_lab.scoring.answers import needs_model, reference_reply
+from harvey_lab.tasks.skill import load_skill
 from harvey_lab.tasks.sources import open_source
 from support.command_line import harvey_lab, records, run_flags
 from support.judge import BEST_RATING, ScriptedJudge

@@ -4,8 +4,9 @@ import pytest
 
 from harvey_lab.errors import InputError
 from harvey_lab.records.journal import Journal
-from harvey_lab.scoring.answers import build_prompt, grade_answer, judge_calls, load_skill, needs_model, reference_reply
+from harvey_lab.scoring.answers import build_prompt, grade_answer, judge_calls, needs_model, reference_reply
 from harvey_lab.settings import JudgeSettings
+from harvey_lab.tasks.skill import load_skill
 from harvey_lab.tasks.sources import open_source
 from lab_rubric.errors import JudgeError
 from support.judge import BEST_RATING, ScriptedJudge

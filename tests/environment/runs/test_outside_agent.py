@@ -1,9 +1,15 @@
+import json
+import os
 import time
 
 import pytest
 
+from harvey_lab.files import cache_dir
+from harvey_lab.records.folder import RunFolder
 from support.command_line import harvey_lab, records, run_flags, start
+from support.judge import KEY, KEY_VAR
 from support.processes import running, wait_until
+from support.skills import SAMPLES
 from support.task_files import write_files, write_rows
 
 
@@ -70,3 +76,82 @@ def test_it_cannot_claim_a_skill_that_it_is_never_given(memo_tasks, tmp_path):
     skill = write_files(tmp_path / "counsel", {"SKILL.md": "Be careful."})
     flags = run_flags(memo_tasks, tmp_path / "run", skill=str(skill))
     assert "takes no --skill" in harvey_lab(*flags, "--agent-command", "true", expect=2).text
+
+
+def test_by_default_it_can_read_no_rubric_run_or_key(flags, memo_tasks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text("FROM_FILE=file-secret\nITS_OWN=its-own-secret\n")
+    for name, value in {
+        "FROM_FILE": "file-secret",
+        "ITS_OWN": "its-own-secret",
+        "ALIAS": KEY,
+        "PLAIN": "plain",
+    }.items():
+        monkeypatch.setenv(name, value)
+    write_files(tmp_path, {"earlier/run.json": "{}", "earlier/scores.json": "deposit", ".git/object": "deposit"})
+    places = f"{memo_tasks} {cache_dir()} {tmp_path}/run {tmp_path}/earlier {tmp_path}/.git {SAMPLES}"
+    command = f"(umount {memo_tasks}; find {places} -type f; cat {tmp_path}/.env /proc/*/environ) >{tmp_path}/seen; env"
+    harvey_lab(*flags, command, "--agent-env", "ITS_OWN")
+    seen = (tmp_path / "seen").read_text()
+    assert not seen.startswith("/") and KEY not in seen and "file-secret" not in seen
+    assert "PLAIN=plain" in seen and "ITS_OWN=its-own-secret" in seen
+    assert "ITS_OWN=***" in (tmp_path / "run/rollouts/law/memo/1/agent.log").read_text()
+
+
+def test_a_judges_key_is_passed_only_when_named(flags, tmp_path):
+    assert "ABSENT is not one" in harvey_lab(*flags, "true", "--agent-env", "ABSENT=value", expect=2).text
+    harvey_lab(*flags, f"echo ${KEY_VAR} >{tmp_path}/seen", "--agent-env", KEY_VAR)
+    assert (tmp_path / "seen").read_text() == f"{KEY}\n"
+
+
+def test_where_it_cannot_be_confined_it_runs_only_when_told_to_and_that_is_recorded(flags, tmp_path, monkeypatch):
+    write_files(tmp_path / "bin", {"bwrap": "#!/bin/sh\necho no namespaces >&2; exit 1"})
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    command = f'echo "${KEY_VAR}" >{tmp_path}/seen; cp {tmp_path}/tasks/law/memo/task.json output/memo.md'
+    with monkeypatch.context() as broken:
+        broken.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+        refusal = harvey_lab(*flags, command, expect=2).text
+    assert "no namespaces" in refusal and "--unconfined" in refusal and not (tmp_path / "run").exists()
+    assert "unconfined" in harvey_lab(*flags, command, "--unconfined").text
+    (record,) = records(tmp_path / "run")
+    assert (record.reward, record.fingerprint.agent["unconfined"], (tmp_path / "seen").read_text()) == (1, True, "\n")
+    assert "unconfined" in harvey_lab(*flags, command, expect=2).text
+
+
+def reporting(**fields):
+    return f"echo rent >output/memo.md; echo '{json.dumps(fields)}' >>$HARVEY_LAB_USAGE"
+
+
+@pytest.fixture
+def priced(flags, word_judge, tmp_path):
+    rates = {"m": {"input": 1e3, "cached_input": 1e2, "output": 1e4}, word_judge.flags[1]: {"input": 0, "output": 0}}
+    (tmp_path / "prices.json").write_text(json.dumps({"models": rates}))
+    return [*flags[:-1], "--prices", tmp_path / "prices.json", "-m", "m", flags[-1]]
+
+
+def test_its_usage_is_priced_and_the_cap_holds_and_its_log_is_in_the_report(priced, tmp_path):
+    command = reporting(model="m", input_tokens=1000, cached_tokens=500, output_tokens=45) + "; echo 'all <well>'"
+    harvey_lab(*priced, command, "-r", 8, "-c", 8, "--max-cost", 2.5, expect=1)
+    spent = [record.cost.model.dollars for record in records(tmp_path / "run") if record.cost.model.calls]
+    assert spent == [pytest.approx(1)] * 3
+
+
+def test_one_that_spends_past_the_cap_is_ended(priced, tmp_path):
+    command = reporting(input_tokens=5000, output_tokens=0) + "; sleep 600"
+    assert "--max-cost" in harvey_lab(*priced, command, "--max-cost", 1, expect=1).text
+    assert [(record.reward, record.cost.model.dollars) for record in records(tmp_path / "run")] == [(None, 5)]
+
+
+def test_a_cap_stops_one_that_reports_nothing_and_keeps_its_work(priced, tmp_path):
+    text = harvey_lab(*priced, "echo rent >output/memo.md", "-r", 3, "--max-cost", 1, expect=1).text
+    assert "wrote nothing to $HARVEY_LAB_USAGE" in text
+    assert sum(rollout.has_work for rollout in RunFolder(tmp_path / "run").rollouts()) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [({"prompt_tokens": 1}, "prompt_tokens"), ({"input_tokens": 1, "cached_tokens": 2, "output_tokens": 0}, "include")],
+)
+def test_a_line_that_cannot_be_read_is_named_and_leaves_the_cost_unknown(priced, tmp_path, fields, cause):
+    assert cause in harvey_lab(*priced, reporting(**fields)).text
+    assert [(record.reward, record.cost.model.dollars) for record in records(tmp_path / "run")] == [(0.25, None)]

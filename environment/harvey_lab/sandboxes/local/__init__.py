@@ -108,10 +108,14 @@ class LocalLauncher(Launcher):
             await asyncio.to_thread(self._mend_runtime)
         uid = secrets.choice(self._uids) if self._uids else AGENT_UID
         command = list(self._command)
-        for place, source in (
-            {layout.DOCUMENTS: self._runtime / "empty"} | {m.target: m.source for m in mounts}
-        ).items():
+        shown = {layout.DOCUMENTS: self._runtime / "empty"}
+        if has_skill := any(layout.is_within(mount.target, layout.SKILLS) for mount in mounts):
+            # Nothing can be added to a read-only folder, so ours is built again from its entries.
+            command += ["--perms", "755", "--tmpfs", layout.SKILLS]
+            shown |= {f"{layout.SKILLS}/{entry.name}": entry for entry in (self._runtime / "skills").iterdir()}
+        for place, source in (shown | {mount.target: mount.source for mount in mounts}).items():
             command += ["--ro-bind", str(source), place]
+        command += ["--remount-ro", layout.SKILLS] * has_skill
         files = {
             "/etc/passwd": f"agent:x:{uid}:{uid}:agent:{layout.TMP}:/bin/bash\n",
             "/etc/group": f"agent:x:{uid}:\n",

@@ -1,16 +1,18 @@
 """Write tasks as Harbor takes them. Each builds by itself: the agent's image, and the verifier's with the rubric."""
 
+import ast
 import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import metadata, resources
+from importlib import metadata, resources, util
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -20,7 +22,6 @@ from harvey_lab.models.address import Judge
 from harvey_lab.models.prices import Prices
 from harvey_lab.sandboxes.docker.image import NETWORK_VARIABLE, Recipe
 from harvey_lab.sandboxes.facts import Limits
-from harvey_lab.scoring.answers import load_skill
 from harvey_lab.scoring.exclusions import check_exclusions
 from harvey_lab.scoring.preflight import called_judges
 from harvey_lab.scoring.quote_sources import missing_sources
@@ -28,6 +29,7 @@ from harvey_lab.settings import Settings
 from harvey_lab.tasks.export import assignment
 from harvey_lab.tasks.faults import refuse
 from harvey_lab.tasks.model import DeliverableTask, StoredTask
+from harvey_lab.tasks.skill import Skill, load_skill
 from harvey_lab.tasks.sources import Source
 from harvey_lab.trainers.harbor.verifier import GradingJob, portable
 from lab_rubric.text import templates
@@ -38,6 +40,7 @@ _TEMPLATES.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False)
 _GRADER_PACKAGES = ("harvey_lab", "lab_rubric")
 _UNUSED_FOLDERS = {"__pycache__", "agent", "cli", "reports", "runs", "samples"}
 _UNUSED_DEPENDENCIES = {"datasets", "docker", "huggingface-hub", "numpy", "rich", "typer", "verifiers"}
+_UNUSED_DEPENDENCIES |= {"mcp", "starlette", "uvicorn"}
 """Large, and never imported on the way to a score."""
 
 
@@ -90,9 +93,17 @@ class HarborExport:
     def _recipe(self) -> Recipe:
         return Recipe.installed()
 
+    @cached_property
+    def _skill(self) -> Skill | None:
+        return load_skill(self.settings.skill) if self.settings.skill else None
+
     def _write_shared(self, folder: Path) -> Path:
         image = {} if self.settings.sandbox_image else self._recipe.context
         tests = {**image, **_grader_files(self.settings.paid_judges().values()), **portable(self.settings)[1]}
+        if function := self.settings.reward_function:
+            tests |= _reward_files(function.partition(":")[0], tests["grader-requirements.txt"].decode())
+        if self._skill:
+            self._skill.copy_to(folder / "environment/skill")
         for part, files in (("environment", image), ("tests", tests)):
             for name, content in files.items():
                 if name != "Dockerfile":
@@ -110,7 +121,7 @@ class HarborExport:
             "name": name,
             "stored": stored,
             "settings": settings,
-            "skill": settings.skill and load_skill(settings.skill),
+            "skill": self._skill,
             "limits": Limits(),
             "keys": _variables(judges),
             "ban": None if self.agent_network else "compose" if self.compose_only else "policy",
@@ -169,6 +180,26 @@ def _grader_files(judges: Iterable[Judge]) -> dict[str, bytes]:
             relative = path.relative_to(home.parent)
             if path.is_file() and _UNUSED_FOLDERS.isdisjoint(relative.parts):
                 found[f"grader/{relative.as_posix()}"] = path.read_bytes()
+    return found
+
+
+def _reward_files(module: str, requirements: str) -> dict[str, bytes]:
+    """Return a reward function's module, and those of the user's own that it imports, by path in `tests/`."""
+    installed = {name.partition(".")[0]: owners for name, owners in metadata.packages_distributions().items()}
+    provided, found, wanted = _names(requirements.splitlines()), dict[str, bytes](), [module.partition(".")[0]]
+    for name in wanted:  # grows as it goes
+        if name in (*sys.stdlib_module_names, *_GRADER_PACKAGES) or provided & _names(installed.get(name, ())):
+            continue
+        spec = util.find_spec(name)
+        if spec is None or (name in installed and name != wanted[0]):
+            raise InputError(f"The reward_function imports {name}, which Harbor's verifier does not have.")
+        home = Path(next(iter(spec.submodule_search_locations or ()), str(spec.origin)))
+        for file in home.rglob("*.py") if home.is_dir() else [home]:
+            found[f"grader/{file.relative_to(home.parent).as_posix()}"] = source = file.read_bytes()
+            for node in ast.walk(ast.parse(source)):
+                names = [each.name for each in node.names] if isinstance(node, ast.Import) else []
+                names += [node.module or ""] if isinstance(node, ast.ImportFrom) and not node.level else []
+                wanted += {each.partition(".")[0] for each in names} - {*wanted}
     return found
 
 

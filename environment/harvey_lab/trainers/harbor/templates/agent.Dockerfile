@@ -6,6 +6,10 @@ RUN apt-get update \
     && cp -r /opt/lab/skills /workspace/skills \
     && install -d -o agent -g agent /workspace/output
 
+{% if skill and skill.files %}
+RUN rm -rf {{ skill.place }}
+COPY skill {{ skill.place }}
+{% endif %}
 COPY documents /workspace/documents
 RUN chmod -R a+rX,go-w /workspace/documents /workspace/skills
 WORKDIR /workspace
