@@ -182,6 +182,8 @@ class Cloud(Provider):
             status, error = EXPIRED[self.cloud]
             return http.send_whole(status, json.dumps(error))
         body = json.loads(data)
+        if "cache_control" in body and self.cloud != "azure":
+            return http.send_whole(400, json.dumps({"message": "cache_control: Extra inputs are not permitted"}))
         if self.name in ("bedrock-claude", "vertex-claude"):
             assert "model" not in body and body.pop("anthropic_version")
             assert ("stream" in body) == (self.cloud == "vertex")

@@ -1,7 +1,7 @@
 """The three APIs from the server's side: a request as a list of blocks, and a reply as a stream in small pieces."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 PICTURE_TOKENS = 1300
 
@@ -88,7 +88,8 @@ def read_anthropic(body):
                     raise Invalid("tool_use.input: Input should be a valid dictionary")
                 yield Block("call", json.dumps(block["input"]), block["id"])
             elif block["type"] == "tool_result":
-                yield from _parts("result", block["content"], "text", "cache_control", block["tool_use_id"])
+                *parts, last = _parts("result", block["content"], "text", "cache_control", block["tool_use_id"])
+                yield from (*parts, replace(last, marked=last.marked or "cache_control" in block))
             elif block["type"] == "text" and not block["text"].strip():
                 raise Invalid("text content blocks must contain non-whitespace text")
             else:

@@ -182,6 +182,9 @@ def request(
     client_type, arguments = _CLIENTS[endpoint.provider](sdk, api, url, endpoint.key, identity)
     if endpoint.provider == "vertex" and not is_claude and "/" not in endpoint.model:
         fields["model"] = f"google/{endpoint.model}"
+    if endpoint.provider != "azure" and is_claude and (mark := fields.pop("cache_control", None)):
+        # Bedrock and Vertex refuse the mark on a whole request, and take it on the last block.
+        fields["messages"][-1]["content"][-1]["cache_control"] = mark
     own = {} if is_claude else {"OpenAI-Organization": sdk.omit, "OpenAI-Project": sdk.omit}
     options = {"headers": {"Accept-Encoding": "gzip", **own, **endpoint.headers, **headers}}
     with client_type(**arguments, default_query=dict(parse_qsl(url.query)), http_client=nowhere) as client:

@@ -8,7 +8,7 @@ from harvey_lab.models import clouds
 from harvey_lab.models.address import Judge, ModelAddress
 from harvey_lab.models.client import TRIAL, Client
 from harvey_lab.models.failures import AccountError, OutageError
-from harvey_lab.models.messages import Request
+from harvey_lab.models.messages import Message, Request
 from harvey_lab.models.prices import Prices
 from support.clouds import CLOUDS, Cloud
 from support.command_line import harvey_lab, records, run_flags
@@ -56,6 +56,17 @@ async def test_a_key_is_used_in_place_of_an_identity(name, monkeypatch):
         monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "acme")
         await ask(cloud, key_var=None if usual else "MY_TOKEN")
     assert cloud.issued == []
+
+
+@pytest.mark.parametrize("name", ["azure-claude", "bedrock-claude", "vertex-claude"])
+async def test_claudes_history_is_cached_on_each_cloud(name, monkeypatch):
+    history = [Message("user", "A long lease. " * 1000)]
+    with Cloud(name, lambda seen: call("glob", pattern="*"), monkeypatch) as cloud:
+        client = Client(ModelAddress(model=cloud.id, provider=cloud.cloud, base_url=cloud.url).endpoint())
+        for _ in range(3):
+            reply = (await client.complete(Request(tuple(history), continues=True), timeout=60)).message
+            history += [reply, Message("tool", "lease.txt", answers=reply.tool_calls[0])]
+    assert 0 == cloud.bills[0].read < cloud.bills[1].read < cloud.bills[2].read
 
 
 async def test_a_throttle_inside_bedrocks_stream_is_an_outage(monkeypatch):
