@@ -78,11 +78,16 @@ class Controls:
         )
 
     def _call(self, call: ToolCall, full: bool) -> ToolCall:
-        """Make a well-formed call of the same tool, or of the first if the model made the name up."""
+        """Make a call of the same shape, but well-formed, and with no name that the model made up."""
         tools = [tool["function"] for tool in self.request.tools] or [{"name": "bash"}]
         tool = next((each for each in tools if each["name"] == call.name), tools[0])
-        first, *others = tool.get("parameters", {}).get("required") or ["text"]
-        arguments = {first: filler(call.arguments, full=full)} | dict.fromkeys(others, _SHORT)
+        schema, given = tool.get("parameters", {}), call.parsed
+        if given is None or given.keys() - schema.get("properties", {}).keys():
+            given = dict.fromkeys(schema.get("required", [])[:1] or ["text"], call.arguments)
+        arguments = {
+            name: value if isinstance(value, int | float | None) else filler(json.dumps(value), full=full)
+            for name, value in given.items()
+        }
         return ToolCall(call.id, tool["name"], json.dumps(arguments))
 
     def _native(self, value: Any, full: bool, field: str = "") -> Any:

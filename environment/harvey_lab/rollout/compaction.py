@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, chain
@@ -132,10 +132,12 @@ class CompactingHistory(History):
             yield whole
         held_back = [replace(result, text=_HELD_BACK, images=()) for result in results]
         yield self._with_request(done, held_back)
+        # The latest turns are left out, since they are the ones that the fresh start keeps.
         start, turns = done[: len(self._opening)], list(_turns(done[len(self._opening) :]))
-        while len(turns) > 1 and not self._model.route.user_turns_fork:
-            turns = turns[len(turns) // 2 :]
-            yield self._with_request([*start, *_moved(chain(*turns))], held_back)
+        kept = len(turns) - 1
+        while kept and not self._model.route.user_turns_fork:
+            yield self._with_request([*start, *chain(*turns[:kept])], ())
+            kept //= 2
 
     def _note_tokens(self) -> int:
         return min(self._room() // 6, _MOST_FOR_NOTES)
@@ -177,7 +179,8 @@ class CompactingHistory(History):
             carried = [reply, *self._fitted(results, left)]
         while turns and self.estimate([*turns[-1], *carried]) <= room:
             carried = [*turns.pop(), *carried]
-        return [*system, start(results=()), *_moved(carried)]
+        moved = [replace(each, moved=True) if each.role == "assistant" else each for each in carried]
+        return [*system, start(results=()), *moved]
 
     def _fitted(self, results: Sequence[Message], tokens: int) -> list[Message]:
         """Within `tokens` in all. What a short result leaves of its share goes to the longer ones."""
@@ -188,10 +191,6 @@ class CompactingHistory(History):
                 fitted[at] = _cut(results[at], share, self._chars_a_token)
             tokens -= self.estimate([fitted[at]])
         return fitted
-
-
-def _moved(messages: Iterable[Message]) -> list[Message]:
-    return [replace(each, moved=True) if each.role == "assistant" else each for each in messages]
 
 
 def _notes_in(reply: Message) -> str:

@@ -34,7 +34,7 @@ class Reader:
         if not calls:
             noted = re.search(r"NEXT (.*)", seen.user)
             return call("read", **json.loads(noted[1])) if noted else call("read", file_path=self.files[0], offset=0)
-        if "file_path" not in calls[-1] or "content" in calls[-1]:
+        if calls[-1].get("file_path") not in self.files or "content" in calls[-1]:
             return say("Done.")
         name, offset = calls[-1]["file_path"], calls[-1]["offset"]
         shown, _, cut = results[-1].partition("\n[Output cut")
@@ -258,8 +258,9 @@ async def test_an_overflow_is_recovered_from_through_the_interception_server(mem
         async with env.serving():
             (slot,) = env.slots(next(iter(env.taskset)))
             (trace,) = (await env.run_slot(slot, vf.ModelContext(model=model.model, client=client))).traces
-    assert (trace.errors, trace.stop_condition, trace.num_branches) == ([], "agent_completed", 3)
-    assert "I have counted." in model.requests[-1].user
+    assert (trace.errors, trace.stop_condition) == ([], "agent_completed")
+    assert all("I have counted." in seen.user for seen in model.requests if "(compaction" in seen.user)
+    assert "(compaction 2)" in model.requests[-1].user
 
 
 @pytest.mark.parametrize("given", [32_768, None])
@@ -354,7 +355,7 @@ def test_a_provider_that_refuses_every_request_for_notes_gives_an_error(roll, wo
     assert record.status == "error" and words.rstrip(".") in record.error
 
 
-def test_notes_are_taken_on_the_later_turns_if_the_whole_history_leaves_no_room(roll):
+def test_notes_are_taken_on_the_earlier_turns_if_the_whole_history_leaves_no_room(roll):
     script = refusing_notes(fail(400, "The prompt is too long."), lambda request: request.turn > 2)
     _, model, _ = roll(script, context="compact", context_window=12_000, usage={"completion_tokens": 9})
     assert "I have counted." in model.requests[-1].user
