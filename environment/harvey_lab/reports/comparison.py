@@ -111,16 +111,10 @@ class Pair(Frozen):
     def with_b_ahead(self) -> "Pair":
         if self.reward.b_minus_a.value >= 0:
             return self
-        return Pair(
-            a=self.b,
-            b=self.a,
-            shared_tasks=self.shared_tasks,
-            better=self.worse,
-            worse=self.better,
-            differences=[row.swapped() for row in self.differences],
-            breakdowns={kind: [row.swapped() for row in rows] for kind, rows in self.breakdowns.items()},
-            agreement=None,
-        )
+        rows = [row.swapped() for row in self.differences]
+        groups = {kind: [row.swapped() for row in each] for kind, each in self.breakdowns.items()}
+        sides = {"a": self.b, "b": self.a, "better": self.worse, "worse": self.better}
+        return self.model_copy(update=sides | {"differences": rows, "breakdowns": groups, "agreement": None})
 
     @property
     def in_words(self) -> str:

@@ -31,7 +31,7 @@ def _pass_rate(record: RolloutRecord) -> float | None:
 
 
 def _near_pass(record: RolloutRecord) -> float | None:
-    """Stands beside the gate's figures. With two criteria or fewer, even no work would be near."""
+    """Say whether a checked rollout missed one or two criteria. With two or fewer, even no work would be near."""
     is_told = "lab_all_pass_gated" in record.metrics and record.n_criteria > 2
     return float(record.n_criteria - (record.n_passed or 0) in (1, 2)) if is_told else None
 
@@ -119,7 +119,7 @@ class Figures(Frozen):
         return [Line(m.label, estimate, m.unit) for m, estimate in self.measured() if m not in self.repeats]
 
     def cells(self) -> dict[str, str]:
-        """One row of a breakdown, written out, by column."""
+        """Write out one row of a breakdown, by column."""
         return {m.column: number(estimate.value, m.unit) for m, estimate in self.measured() if m.column}
 
     def measured(self) -> list[tuple[Measure, Estimate]]:
@@ -145,7 +145,7 @@ def columns(rows: Iterable[Figures]) -> list[str]:
 
 
 def task_means(scored: Iterable[Outcome], measure: Measure) -> dict[str, float]:
-    """Each task's mean over those of its rollouts that have the measure."""
+    """Average a measure over each task's rollouts that have it."""
     values: dict[str, list[float]] = {}
     for outcome in scored:
         if (value := measure.read(outcome.record)) is not None:
@@ -176,7 +176,7 @@ def compute_figures(outcomes: Sequence[Outcome]) -> Figures:
 
 
 def compute_pass_at_k(outcomes: Sequence[Outcome]) -> list[PassAtK]:
-    """pass@k for k up to 5, for 10, 100 and the powers of two, and for the most rollouts that a task has."""
+    """Estimate pass@k for k up to 5, for 10, 100 and the powers of two, and for the most rollouts that a task has."""
     usable = [outcome for outcome in outcomes if outcome.status == "scored" and _all_pass(outcome.record) is not None]
     counts = [(len(group), sum(bool(o.record.all_pass) for o in group)) for group in by_task(usable).values()]
     most = max((rollouts for rollouts, _ in counts), default=0)
@@ -186,7 +186,7 @@ def compute_pass_at_k(outcomes: Sequence[Outcome]) -> list[PassAtK]:
 
 
 def break_down(outcomes: Sequence[Outcome]) -> dict[str, dict[str, Figures]]:
-    """Figures by each kind of group that the records name: area first, then difficulty, jurisdiction, suite."""
+    """Compute the figures for each kind of group that the records name, with area first."""
     kinds = sorted({kind for o in outcomes for kind in o.record.groups}, key=lambda kind: (kind != "area", kind))
 
     def by(kind: str) -> dict[str, Figures]:
@@ -199,7 +199,7 @@ def break_down(outcomes: Sequence[Outcome]) -> dict[str, dict[str, Figures]]:
 def balanced_mean(
     outcomes: Sequence[Outcome], values: Mapping[str, float], bounds: tuple[float, float] = (0.0, 1.0)
 ) -> Estimate | None:
-    """The mean of `values`, which are by task, with every area weighing the same, and every label within it."""
+    """Average `values`, which are by task, with every area weighing the same, and every label within it."""
     # An area with one label is left out: there, always giving that label would score 100%.
     areas = [labels for labels in by_label(outcomes).values() if len(labels) > 1]
     strata = [

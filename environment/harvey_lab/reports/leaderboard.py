@@ -28,7 +28,7 @@ RankBy = Literal["reward", "all-pass", "gated-all-pass"]
 RANKED_BY = {"reward": "mean reward", "all-pass": "all-pass", "gated-all-pass": "gated all-pass"}
 
 
-class Entry(Standing):
+class BoardEntry(Standing):
     rank: int | None = None
     """Equal figures share a rank. None when `unranked` gives a reason."""
     unranked: str | None
@@ -63,12 +63,10 @@ class Board(Frozen):
     fingerprint: Fingerprint
     differs_by: list[str]
     """How it differs from its data set's first board."""
-    entries: list[Entry]
+    entries: list[BoardEntry]
 
 
-class Version(Frozen):
-    """A point in a model's history."""
-
+class HistoryPoint(Frozen):
     created_at: datetime
     run_id: str
     served_models: list[str]
@@ -84,7 +82,7 @@ class Version(Frozen):
 class DataSet(Frozen):
     name: str
     boards: list[Board]
-    history: dict[str, list[Version]]
+    history: dict[str, list[HistoryPoint]]
     """By model, oldest first."""
 
 
@@ -101,7 +99,7 @@ class Leaderboard(Frozen):
 
 @dataclass(eq=False)
 class _Run:
-    entry: Entry
+    entry: BoardEntry
     manifest: Manifest
     needed_judge: bool
     traces: frozenset[tuple[str, float | datetime]]
@@ -154,7 +152,7 @@ def _digest(value: object) -> str:
 
 
 def _figure(figures: Figures, rank_by: RankBy) -> Estimate | None:
-    """A panel's all-pass is the mean over its judges, as LAB and Artificial Analysis publish it."""
+    """Pick the figure to rank by. A panel's all-pass is the mean over its judges, as LAB publishes it."""
     return {
         "reward": figures.reward,
         "all-pass": figures.mean_all_pass or figures.all_pass,
@@ -165,7 +163,7 @@ def _figure(figures: Figures, rank_by: RankBy) -> Estimate | None:
 def _read(folder: RunFolder, name: str, rank_by: RankBy, output: Path) -> _Run:
     side, manifest = read_run(folder, name), folder.manifest
     standing, records = side.standing(side.outcomes, output), [outcome.record for outcome in side.outcomes]
-    entry = Entry(
+    entry = BoardEntry(
         **standing,
         **manifest.model_dump(include={"run_id", "submitter", "departures"}),
         unranked=_why_unranked(side, manifest, standing["figures"], rank_by),
@@ -249,16 +247,16 @@ def _board(number: int, runs: list[_Run], first: _Run, tolerance: float) -> Boar
     )
 
 
-def _placing(entry: Entry, ranked: list[Entry], tolerance: float) -> dict[str, object]:
+def _placing(entry: BoardEntry, ranked: list[BoardEntry], tolerance: float) -> dict[str, object]:
     """Work out a ranked entry's rank, and who verifies or disputes it."""
 
-    def submitter(each: Entry) -> str:
+    def submitter(each: BoardEntry) -> str:
         return " ".join((each.submitter or "").casefold().split())
 
-    def configuration(each: Entry) -> object:
+    def configuration(each: BoardEntry) -> object:
         return each.model, each.served_models, each.sampling, each.skill and each.skill.digest
 
-    def figure(each: Entry) -> float:
+    def figure(each: BoardEntry) -> float:
         return round(each.ranked_figure.value, 9) if each.ranked_figure else 0.0
 
     gaps = [
@@ -275,14 +273,14 @@ def _placing(entry: Entry, ranked: list[Entry], tolerance: float) -> dict[str, o
     }
 
 
-def _history(boards: list[Board]) -> dict[str, list[Version]]:
-    history: dict[str, list[Version]] = {}
+def _history(boards: list[Board]) -> dict[str, list[HistoryPoint]]:
+    history: dict[str, list[HistoryPoint]] = {}
     placed = [(entry, board.number) for board in boards for entry in board.entries]
     for entry, board in sorted(placed, key=lambda pair: (pair[0].created_at, pair[0].run_id)):
         versions = history.setdefault(entry.model, [])
         alike = [v for v in versions if (v.board, v.sampling) == (board, entry.sampling) and not v.unranked]
         before = alike[-1].reward if alike else None
         change = None if entry.unranked or entry.reward is None or before is None else entry.reward - before
-        shared = {name: value for name, value in entry if name in Version.model_fields}
-        versions.append(Version(board=board, change=change, **shared))
+        shared = {name: value for name, value in entry if name in HistoryPoint.model_fields}
+        versions.append(HistoryPoint(board=board, change=change, **shared))
     return dict(sorted(history.items()))

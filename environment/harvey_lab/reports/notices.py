@@ -7,7 +7,7 @@ from typing import Literal
 from harvey_lab.records.fingerprint import version_changes
 from harvey_lab.records.model import LIMIT_STOPS, Manifest, RolloutRecord, Stop
 from harvey_lab.reports.outcomes import Outcome, by_label, grouped, with_scores
-from harvey_lab.reports.stops import FINISHED, REMEDIES, explain
+from harvey_lab.reports.stops import FINISHED, REMEDIES, describe_ending
 from harvey_lab.reports.wording import (
     counted,
     fingerprint_differences,
@@ -113,7 +113,7 @@ def served_models(outcomes: Sequence[Outcome]) -> list[str]:
 
 
 def served_judge_changed(outcomes: Sequence[Outcome]) -> bool:
-    """Whether two models answered as one judge, within a rollout or between rollouts."""
+    """Say whether two models answered as one judge, within a rollout or between rollouts."""
     voters = Counter(judge for judge, _ in set().union(*(outcome.served for outcome in outcomes)))
     # A rollout that lacks verdicts may have heard from only part of its panel.
     panels = {frozenset(o.record.fingerprint.served_judges) for o in outcomes if o.status == "scored"} - {frozenset()}
@@ -126,7 +126,7 @@ def served_judge_changed(outcomes: Sequence[Outcome]) -> bool:
 
 
 def fingerprint_changes(manifest: Manifest, outcomes: Sequence[Outcome]) -> list[str]:
-    """How scored rollouts of one kind differ in their fingerprints, apart from the judges that were served.
+    """List how scored rollouts of one kind differ in their fingerprints, apart from the judges that were served.
 
     Where they agree, any version in which they differ from the run as it began.
     """
@@ -203,7 +203,7 @@ def _having(outcomes: Sequence[Outcome], metric: str) -> list[Outcome]:
 
 
 def _by_cause(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
-    """The unscored, the commonest cause first."""
+    """Group the unscored rollouts by cause, the commonest first."""
     unscored = [outcome for outcome in outcomes if outcome.status != "scored"]
     return sorted(grouped(unscored, lambda outcome: outcome.status + _error(outcome)).values(), key=len, reverse=True)
 
@@ -244,7 +244,7 @@ def _how_to_finish(manifest: Manifest, unscored: Sequence[Outcome]) -> str:
 def _endings(manifest: Manifest, outcomes: Sequence[Outcome]) -> Iterator[Notice]:
     early = [outcome for outcome in outcomes if outcome.record.stop_reason not in (None, FINISHED)]
     for reason, ended in grouped(early, lambda outcome: outcome.record.stop_reason or "").items():
-        ending = explain(reason, manifest)
+        ending = describe_ending(reason, manifest)
         scored = sum(outcome.status == "scored" for outcome in ended)
         if scored == len(ended):
             fate = "The work so far counts."
@@ -269,7 +269,7 @@ def _lost_rewards(scored: Sequence[Outcome]) -> Iterator[Notice]:
 
 
 def _tool_use(outcomes: Sequence[Outcome]) -> Iterator[Notice]:
-    """A broken set-up would pass for a bad model."""
+    """Warn where tool calls did not get through, since a broken set-up would pass for a bad model."""
     agents = [outcome for outcome in _having(outcomes, "lab_turns") if outcome.record.kind == "deliverable"]
     if agents and not _having(agents, "lab_tool_calls"):
         text = "No rollout called a tool, so these scores may measure a broken set-up and not the model."
@@ -299,7 +299,7 @@ def _gaming(outcomes: Sequence[Outcome]) -> Iterator[Notice]:
 
 
 def _cache_misses(outcomes: Sequence[Outcome]) -> Iterator[Notice]:
-    """Only a rollout's later calls can reuse its earlier ones, so short rollouts say nothing of the cache."""
+    """Note a low cache hit rate in long rollouts. Short ones have little to reuse."""
     for payer, flag in (("model", "--api"), ("judge", "--judge-api")):
         spends: list[Spend] = [getattr(outcome.record.cost, payer) for outcome in outcomes]
         total = sum((spend for spend in spends if spend.calls >= LONG_ROLLOUT_CALLS), Spend())
@@ -339,13 +339,13 @@ def _measure(outcome: Outcome) -> str:
 
 
 def _minority(outcomes: Sequence[Outcome], key: Callable[[Outcome], str]) -> list[Outcome]:
-    """Those that have a value, and not the commonest."""
+    """Pick the rollouts whose key is set and is not the commonest one."""
     groups = sorted(grouped(filter(key, outcomes), key).values(), key=len, reverse=True)
     return [outcome for group in groups[1:] for outcome in group]
 
 
 def record_warnings(outcomes: Sequence[Outcome]) -> dict[str, list[str]]:
-    """Each warning with the tasks that carry it, the commonest first."""
+    """List each warning with the tasks that carry it, the commonest first."""
     pairs = sorted({(text, outcome.record.task) for outcome in outcomes for text in outcome.record.warnings})
     tasks = {text: [task for _, task in group] for text, group in grouped(pairs, lambda pair: pair[0]).items()}
     return dict(sorted(tasks.items(), key=lambda item: -len(item[1])))

@@ -42,7 +42,7 @@ class Outcome:
 
     @property
     def name(self) -> str:
-        """As its folder is named under `rollouts/`."""
+        """`<task id>/<n>`, as notices and links name it."""
         return f"{self.record.task}/{self.record.rollout}"
 
     @property
@@ -67,7 +67,7 @@ class Outcome:
 
 
 def read_outcomes(folder: RunFolder) -> list[Outcome]:
-    """One outcome for each planned rollout, holding one full record in memory at a time."""
+    """Read an outcome for each planned rollout, holding one full record in memory at a time."""
     outcomes = []
     for task, number in folder.planned():
         rollout = folder.rollout(task, number)
@@ -107,7 +107,7 @@ def _reduce(record: RolloutRecord) -> Outcome:
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], str]) -> dict[str, list[Item]]:
-    """Items by key, in the keys' order."""
+    """Group items by key, in the keys' order."""
     groups: defaultdict[str, list[Item]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -132,7 +132,7 @@ def by_criterion(outcomes: Iterable[Outcome]) -> dict[str, list[tuple[int, Mark]
 
 
 def by_label(outcomes: Iterable[Outcome]) -> dict[str, dict[str, list[Outcome]]]:
-    """The scored rollouts of classification rows, by area and then by the right label."""
+    """Group the scored rollouts of classification rows, by area and then by the right label."""
     labelled = (outcome for outcome in outcomes if outcome.status == "scored" and outcome.record.expected_label)
     return {
         area: grouped(rows, lambda outcome: outcome.record.expected_label or "")

@@ -13,7 +13,7 @@ from harvey_lab.reports.figures import SCALES
 from harvey_lab.reports.notices import is_gated, signs_in
 from harvey_lab.reports.outcomes import Outcome, by_criterion, by_task
 from harvey_lab.reports.pages import render, write_file
-from harvey_lab.reports.stops import FINISHED, explain
+from harvey_lab.reports.stops import FINISHED, describe_ending
 from harvey_lab.reports.summary import Summary
 
 DEFAULT_MEGABYTES = 64.0
@@ -32,7 +32,7 @@ _BASE_WEIGHT = 10
 def write_report(
     folder: RunFolder, summary: Summary, outcomes: Sequence[Outcome], megabytes: float, whole: Collection[str]
 ) -> None:
-    stops = {reason: explain(reason, folder.manifest).label for reason in summary.stop_reasons} | _STATUSES
+    stops = {reason: describe_ending(reason, folder.manifest).label for reason in summary.stop_reasons} | _STATUSES
     positions = {outcome.name: position for position, outcome in enumerate(outcomes)}
     index = {
         "rollouts": [_row(outcome, folder) for outcome in outcomes],

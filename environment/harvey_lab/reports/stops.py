@@ -27,8 +27,8 @@ class Ending(NamedTuple):
     next_step: str
 
 
-def explain(reason: str, manifest: Manifest) -> Ending:
-    """A rollout's `stop_reason`."""
+def describe_ending(reason: str, manifest: Manifest) -> Ending:
+    """Put a rollout's `stop_reason` into words."""
     endings = {
         FINISHED: Ending("Finished", "ended with the model's last reply", ""),
         "max_turns": Ending(
@@ -67,13 +67,12 @@ def explain(reason: str, manifest: Manifest) -> Ending:
         "content_filter": Ending(
             "Content filter",
             "ended by the provider's content filter",
-            "The transcript's end shows what set it off. To try a provider with another filter, give `-b` and a new "
-            "`-o`.",
+            "The transcript's end shows what set it off. To try another provider, give `-b` and a new `-o`.",
         ),
         "refused": Ending(
             "Provider refused",
-            "ended when the provider kept refusing the model's history, though it answered the opening",
-            "`run.log` has its words. If most rollouts end so, the server is the likely cause, and not the model.",
+            "ended when the provider refused their words, though it answered the same request with filler",
+            "`run.log` has the refusal.",
         ),
         "agent_failed": Ending(
             "Agent command failed",

@@ -79,7 +79,7 @@ class Summary(Frozen):
     """For a `save_dir` or a folder of `vf-eval`."""
 
     def lines(self) -> list[Line]:
-        """The headline figures. pass@1 is the all-pass rate, so it is shown only beside a larger k."""
+        """List every figure. pass@1 is the all-pass rate, so it is shown only beside a larger k."""
         tries = self.pass_at_k if len(self.pass_at_k) > 1 else []
         return [*self.figures.lines(), *(Line(f"pass@{entry.k}", entry.estimate, "percent") for entry in tries)]
 
@@ -92,7 +92,7 @@ class Summary(Frozen):
         return list(chosen.values())[:MOST_CARDS]
 
     def has_exact_bounds(self) -> bool:
-        """Whether an interval that is shown comes from tasks with no variation, and needs its footnote."""
+        """Say whether an interval that is shown comes from tasks with no variation, and needs its footnote."""
         rewards = [figures.reward for groups in self.breakdowns.values() for figures in groups.values()]
         shown = [*(line.estimate for line in self.lines()), *rewards]
         return any(estimate and estimate.method == "no variation" for estimate in shown)
@@ -114,7 +114,7 @@ def played_at(manifest: Manifest) -> datetime:
         return created
 
     def is_stamp_of_creation(local: datetime) -> bool:
-        """Time zones lie whole quarters of an hour from UTC, and a stamp is cut to the second."""
+        """Test in any time zone: each lies whole quarter hours from UTC, and a stamp is cut to the second."""
         return abs(created - local) < timedelta(hours=15) and (created - local).total_seconds() % 900 < 2
 
     is_redated = is_stamp_of_creation(judged) and not is_stamp_of_creation(played)

@@ -12,7 +12,7 @@ from harvey_lab.reports.comparison import Agreement, Comparison, Contender, Pair
 from harvey_lab.reports.costs import Bill, CostTable, SandboxTime, Tokens
 from harvey_lab.reports.estimates import Estimate, Percentiles
 from harvey_lab.reports.figures import Figures, columns, scale_measure
-from harvey_lab.reports.leaderboard import Entry, Leaderboard
+from harvey_lab.reports.leaderboard import BoardEntry, Leaderboard
 from harvey_lab.reports.notices import Notice
 from harvey_lab.reports.standings import Standing
 from harvey_lab.reports.summary import Summary
@@ -336,14 +336,14 @@ def print_leaderboard(leaderboard: Leaderboard, console: Console) -> None:
     say(console, f"Verified: another submitter's run came within {leaderboard.tolerance:g} of the mean reward.")
 
 
-def _print_gate(console: Console, entries: list[Entry]) -> None:
+def _print_gate(console: Console, entries: list[BoardEntry]) -> None:
     if checked := [(entry.run_id, entry.figures.cells()) for entry in entries if entry.figures.gated_all_pass]:
         shown = ["All-pass", "Gated all-pass", "Near-pass", "Material flags"]
         rows = [[run_id, *(cells.get(column, NO_FIGURE) for column in shown)] for run_id, cells in checked]
         print_table(console, ["Run", *(column.replace(" ", "\n") for column in shown)], rows)
 
 
-def _standing(entry: Entry) -> list[str]:
+def _standing(entry: BoardEntry) -> list[str]:
     return [
         str(entry.rank or "-"),
         entry.configuration,

@@ -109,7 +109,7 @@ def build_timeline(folder: RunFolder, outcomes: Sequence[Outcome]) -> Timeline:
 
 
 def _groups(played: list[_Played]) -> Iterable[list[_Played]]:
-    """As the trainer named them; else a task's rollouts that ran together, or back to back; else each task's."""
+    """Group rollouts as the trainer did; else those of a task that ran together or back to back; else by task."""
     if all(each.start.group for each in played):
         return grouped(played, lambda each: f"{each.start.group} {each.start.task}").values()
     groups: list[_Group] = []

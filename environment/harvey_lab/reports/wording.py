@@ -34,12 +34,12 @@ _GROUP_NAMES = {"work_type": "kind of work"}
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with control characters spelled out."""
+    """Put `text` on one line, with control characters spelled out."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def spreadsheet_text(text: str) -> str:
-    """`text` as a CSV cell that no spreadsheet runs as a formula."""
+    """Make `text` a CSV cell that no spreadsheet runs as a formula."""
     return ("'" if _FORMULA.match(text) else "") + printable(text)
 
 
@@ -95,7 +95,7 @@ def percent(share: float | None) -> str:
 
 
 def number(value: float | None, unit: str) -> str:
-    """`unit` is `percent`, `reward`, `scale`, or that of a difference: `points` for percentages, else `change`."""
+    """Write a figure as `percent`, `reward` or `scale`, or a difference as `points` or `change`."""
     if value is None or unit == "percent":
         return percent(value)
     if unit == "points":
@@ -119,7 +119,7 @@ def interval(estimate: Estimate | None, unit: str) -> str:
 
 
 def money(dollars: float | None, known: float = 0.0) -> str:
-    """An amount, or `unknown` with whatever part of it is known."""
+    """Write an amount, or `unknown` with whatever part of it is known."""
     if dollars is None:
         return f"unknown ({money(known)} known)" if known else "unknown"
     if 0 < dollars < 0.0001:
@@ -134,7 +134,7 @@ def duration(seconds: float) -> str:
 
 
 def fingerprint_differences(now: Fingerprint, before: Fingerprint) -> list[str]:
-    """Each setting on which two fingerprints differ, with both values. The task's hash is left to the caller."""
+    """List each setting on which two fingerprints differ, with both values. The task's hash is left to the caller."""
     ours, theirs = _by_name(now), _by_name(before)
     if _panel(now).keys() == _panel(before).keys():
         for named, fingerprint in ((ours, now), (theirs, before)):

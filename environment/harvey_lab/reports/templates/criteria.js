@@ -6,7 +6,7 @@ const failureChip = ({ failed, rollouts }) => chip(`failed ${failed.length} of $
 
 // Those of a task's criteria that ever failed, the most often first. `failed` has the rollouts' numbers.
 const failuresOf = (task) =>
-  (INDEX.failures[task] ?? []).map(([id, title, failed, rollouts]) => ({ task, id, title, failed, rollouts })).sort(byFailures);
+  (Object.hasOwn(INDEX.failures, task) ? INDEX.failures[task] : []).map(([id, title, failed, rollouts]) => ({ task, id, title, failed, rollouts })).sort(byFailures);
 
 function verdictBeside(row, id, isOpen) {
   const link = make("a", { href: rolloutAnchor(row.name, { criterion: id }) }, `Rollout ${row.n}`);
