@@ -19,6 +19,7 @@ sys.path.append(str(HERE.parent / "tests"))
 ROWS = {
     "calls": ("sandbox_rows", "a bash call, and a 20 KB read"),
     "start": ("sandbox_rows", "sandbox start to first tool result, with a task staged"),
+    "one": ("run_rows", "CPU and memory of a run of one sample, beside release 0.2.0's"),
     "rollouts": ("run_rows", "16 rollouts of 30 turns, first start to last score"),
     "long": ("long_rows", "host CPU for 160 turns and 1 MB of history, beside the interception server's"),
     "compaction": ("long_rows", "host CPU and memory a turn, over 200 turns in a 32k window"),
@@ -46,7 +47,6 @@ def main() -> int:
     parser.add_argument("--tasks", default="samples", help="`start` stages this source's first task")
     parser.add_argument("--sandbox", choices=["docker", "local"], help="measure only this one of ours")
     options = parser.parse_args()
-    options.rows = ["long" if row == "cpu" else row for row in options.rows]  # Its released name.
     if unknown := set(options.rows) - ROWS.keys():
         parser.error(f"no row is named {min(unknown)}; choose from {', '.join(ROWS)}")
     if sys.platform != "linux":

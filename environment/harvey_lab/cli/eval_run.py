@@ -25,6 +25,7 @@ def _model(*flags: str, help: str, **more: Any) -> Any:
 @app.command()
 @options.with_flag_groups
 def run(
+    command: typer.Context,
     task_flags: TaskFlags,
     judge_flags: options.JudgeFlags,
     setting_flags: options.SettingFlags,
@@ -75,6 +76,9 @@ def run(
     fail_under: options.FailUnder = None,
     submitter: Annotated[str | None, Option(help="Who ran it, for the leaderboard.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the tasks and a rough cost, and do nothing.")] = False,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="A study: a TOML file of these flags for several runs, to compare.")
+    ] = None,
     pilot: Annotated[
         Path | None, Option(metavar="RUN_DIR", help="With --dry-run: forecast from what this run's rollouts cost.")
     ] = None,
@@ -82,6 +86,7 @@ def run(
     """Take tasks through a sandbox to a reward. Exit status 0 if every rollout has a score, else 1."""
     from harvey_lab.cli.driving import drive
     from harvey_lab.cli.dry_run import print_plan
+    from harvey_lab.cli.study import PlannedRun, run_study
     from harvey_lab.records.folder import RunFolder
     from harvey_lab.rollout.baselines import BASELINES
     from harvey_lab.runs.evaluate import RunRequest, evaluate
@@ -89,6 +94,8 @@ def run(
     from harvey_lab.runs.run import RunOptions, default_concurrency
     from harvey_lab.tasks.selection import select
 
+    if config:
+        return run_study(command, config)
     if not model and not agent_command:
         raise InputError("Name a model with -m. To try it with no key: harvey-lab eval run -m oracle --tasks samples")
     if pilot and not dry_run:
@@ -129,6 +136,9 @@ def run(
     )
     if address and task_flags.source_name()[0].partition("@")[0] in ("hub", "upstream") and not dry_run:
         address.endpoint()  # A missing key is found before a download that may be long.
+    if command.obj is not None:  # A study is asking what one of its runs would do.
+        command.obj.append(PlannedRun(request, task_flags, pilot))
+        return
     source = task_flags.open_source(resuming=output)
     chosen = select(source.tasks(), wanted)
     if dry_run:
