@@ -84,6 +84,7 @@ class Detail:
             "rewardSteps": reward_steps(record),
             "expected": record.expected_label,
             "coverage": record.doc_coverage.model_dump(),
+            "subCalls": work.sub_calls if work else {},
             "quotes": [self._passage("failed", quote) for quote in record.unverified_quotes],
             "appeals": [self._passage("failed", appeal) for appeal in record.grader_appeals],
             "flags": [

@@ -41,7 +41,7 @@ class Standing(Frozen):
     judges: list[str]
     reward: float | None
     model_cost_usd: float | None
-    """The model's own cost for a scored rollout, without judge, checker or sandbox. None if it is unknown."""
+    """The cost of the model and its sub-model for a scored rollout, without judging or sandbox. None if unknown."""
     on_frontier: bool = False
     """Whether no other run is both as good and as cheap."""
     unscored: int
@@ -120,7 +120,7 @@ class Side:
         }
 
     def _model_cost(self, scored: Sequence[Outcome]) -> float | None:
-        spends = [outcome.record.cost.model for outcome in scored]
+        spends = [outcome.record.cost.model + outcome.record.cost.sub_model for outcome in scored]
         dollars = [spend.dollars for spend in spends if spend.dollars is not None]
         # Work that was made elsewhere has no bill here, which does not make it free.
         is_billed = any(spend.calls or spend.dollars for spend in spends) or (

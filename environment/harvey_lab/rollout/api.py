@@ -1,6 +1,7 @@
 """The Python API, blocking and async: `open_rollout` for a loop that is not ours, and `score_folder`."""
 
 import asyncio
+import atexit
 import concurrent.futures
 import copy
 import os
@@ -256,6 +257,13 @@ def _loop() -> asyncio.AbstractEventLoop:
         made = asyncio.new_event_loop()
         if (loop := _loops.setdefault(os.getpid(), made)) is made:
             threading.Thread(target=loop.run_forever, name="harvey-lab", daemon=True).start()
+            atexit.register(_close_connections)
         else:
             made.close()
     return loop
+
+
+def _close_connections() -> None:
+    """Do what `asyncio.run` would at its end, or aiohttp complains of its open session as the program exits."""
+    if loop := _loops.get(os.getpid()):
+        concurrent.futures.wait([submit(loop.shutdown_asyncgens())], timeout=5)

@@ -204,21 +204,33 @@ function transcriptTab(row, detail) {
   ];
 }
 
-function costTab(row, { cost, metrics, coverage }) {
+function coverageSection(coverage) {
+  const read = (part) => [
+    `${count(part.documents_read)} of ${count(part.total_documents)} documents`,
+    part.total_chars > 0 && `${count(part.chars_read)} of ${count(part.total_chars)} characters`,
+  ].filter(Boolean).join(" · ");
+  const folders = Object.entries(coverage.folders).map(([name, part]) => [name === "." ? "Top folder" : `${name}/`, read(part)]);
+  return coverage.total_documents > 0 && section("What the agent read", facts([["All", read(coverage)], ...folders]));
+}
+
+function costTab(row, { cost, metrics, coverage, subCalls }) {
   const spend = (part) =>
     `${money(part.dollars)} · ${count(part.calls)} calls · ${count(part.input_tokens)} tokens in (${count(part.cached_tokens)} cached, ${count(part.cache_write_tokens)} written to the cache), ` +
     `${count(part.output_tokens)} out (${count(part.reasoning_tokens)} reasoning)`;
   const measured = Object.entries(metrics).map(([name, value]) => [name, rounded(value)]);
-  if (coverage.total_documents) measured.push(["documents read", `${coverage.documents_read} of ${coverage.total_documents}`]);
+  const asked = Object.entries(subCalls).map(([turn, calls]) => [`Turn ${turn}`, count(calls)]);
   return [
     section("Cost, failed attempts included", facts([
       ["Model", spend(cost.model)],
       ...(cost.compaction.calls > 0 ? [["Of which compaction", spend(cost.compaction)]] : []),
+      ...(cost.sub_model.calls > 0 ? [["Sub-model", spend(cost.sub_model)]] : []),
       ["Judge", spend(cost.judge)],
       ...(cost.checker.calls > 0 ? [["Checker", spend(cost.checker)]] : []),
       ["Sandbox", `${money(cost.sandbox.dollars)} · ${duration(cost.sandbox.seconds)}`],
       ["Total", make("b", {}, money(row.dollars, row.known))],
     ]), row.dollars === null && fine(coded("A price is unknown. Give the run `--prices FILE` to have it counted."))),
+    coverageSection(coverage),
+    asked.length > 0 && section("Sub-calls", facts(asked)),
     measured.length > 0 && section("Metrics", facts(measured)),
   ];
 }
