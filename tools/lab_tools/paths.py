@@ -82,9 +82,12 @@ def fitting(rows: Iterable[str], max_chars: int) -> list[str]:
 
 
 def name_filter(root: str, pattern: str) -> Callable[[str], bool]:
-    """Match files as ripgrep's globs do: by name if the pattern has no slash, and otherwise by path."""
+    """Match files as ripgrep's globs do: by name if the pattern has no slash, else by path. `!` negates it."""
     from wcmatch import glob as wildcards
 
+    if pattern.startswith("!"):
+        is_excluded = name_filter(root, pattern[1:])
+        return lambda path: not is_excluded(path)
     matches = wildcards.compile(_forms(pattern), flags=_flags()).match
     if "/" not in pattern:
         return lambda path: matches(os.path.basename(path))

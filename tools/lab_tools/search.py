@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -21,7 +21,7 @@ from lab_tools.words import loosened, searchable
 _LINE_CHARS = 2000
 _FILES_AT_ONCE = 500
 
-Matches = dict[str, list[tuple[int, int]]]
+Matches = dict[str, Iterable[tuple[int, int]]]
 """For each file that has any, its matches' lines and columns in bytes, from 0. Empty lines have the column -1."""
 
 
@@ -30,7 +30,8 @@ class _Hit:
     """A file that matches."""
 
     name: str
-    matches: list[tuple[int, int]]
+    matches: Iterable[tuple[int, int]]
+    """They can be gone through once."""
     line_count: Callable[[], int]
     data: Callable[[], bytes]
     """Its text as `searchable` gives it."""
@@ -59,7 +60,7 @@ class Search:
     ) -> str:
         mode = output_mode or ("content" if context else "files_with_matches")
         root = os.path.realpath(locate(path))
-        find = partial(_find, pattern, first_only=mode == "files_with_matches")
+        find = partial(_find, pattern, mode=mode)
         wanted = name_filter(root, glob) if glob else lambda _: True
         hits = [*self._among_sources(find, root, wanted), *self._among_others(find, root, wanted)]
         hits.sort(key=lambda hit: hit.name)
@@ -149,16 +150,17 @@ class Search:
         return [f"[{len(self._unreadable):,} unreadable, so not searched (`read` says why): {names}]"] if names else []
 
 
-def _find(pattern: str, *paths: str, first_only: bool) -> Matches:
-    """Search files and folders. With `first_only`, only the names are sure to be given."""
-    found = _ripgrep(loosened(pattern), paths, first_only)
-    return _python_regex(pattern, paths, first_only) if found is None else found
+def _find(pattern: str, *paths: str, mode: str) -> Matches:
+    """Search files and folders. Lines and columns are sure to be given only where the output `mode` needs them."""
+    found = _ripgrep(loosened(pattern), paths, mode)
+    return _python_regex(pattern, paths, mode == "files_with_matches") if found is None else found
 
 
-def _ripgrep(pattern: str, paths: tuple[str, ...], first_only: bool) -> Matches | None:
+def _ripgrep(pattern: str, paths: tuple[str, ...], mode: str) -> Matches | None:
     """Return None if ripgrep is absent or refuses the pattern, as it does one that looks around or refers back."""
     everything = ["--no-config", "--no-ignore", "--hidden", "--text", "--encoding=none", "--no-messages", "--null"]
-    form = ["--files-with-matches"] if first_only else ["--heading", "--with-filename", "--column", "--max-columns=1"]
+    rows = ["--heading", "--with-filename", "--line-number", "--max-columns=1"]
+    form = {"files_with_matches": ["--files-with-matches"], "count": rows, "content": [*rows, "--column"]}[mode]
     try:
         command = ["rg", *everything, *form, f"--regexp={pattern}", "--", *paths]
         done = subprocess.run(command, capture_output=True, close_fds=False, check=False)
@@ -167,15 +169,15 @@ def _ripgrep(pattern: str, paths: tuple[str, ...], first_only: bool) -> Matches 
     if done.stderr or done.returncode < 0:
         return None
     listing = os.fsdecode(done.stdout)
-    if first_only:
+    if mode == "files_with_matches":
         return {path: [] for path in listing.split("\0")[:-1]}
-    return {
-        path: [
-            (int(number) - 1, int(column or 1) - 1 if text else -1)
-            for number, column, text in re.findall(r"(\d+):(?:(\d+):)?(.*)\n", rows)
-        ]
-        for path, rows in re.findall(r"([^\0]+)\0((?:\d+:.*\n)+)\n?", listing)
-    }
+    return {path: _rows(rows) for path, rows in re.findall(r"([^\0]+)\0((?:\d+:.*\n)++)\n?", listing)}
+
+
+def _rows(listing: str) -> Iterator[tuple[int, int]]:
+    """Parse one file's rows only when they are needed, which for files beyond the cut may be never."""
+    for number, column, text in re.findall(r"(\d+):(?:(\d+):)?(.*)\n", listing):
+        yield int(number) - 1, int(column or 1) - 1 if text else -1
 
 
 def _python_regex(pattern: str, paths: tuple[str, ...], first_only: bool) -> Matches:
@@ -184,7 +186,7 @@ def _python_regex(pattern: str, paths: tuple[str, ...], first_only: bool) -> Mat
         search = re.compile(loosened(pattern)).search
     except (re.error, OverflowError, RecursionError) as error:
         raise ToolError(f"the pattern is not a valid regular expression: {error}") from None
-    found = {}
+    found: Matches = {}
     for path in (file for root in paths for file in _files_under(root)):
         text = _read(path).decode(errors="replace")
         matches = (

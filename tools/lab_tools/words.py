@@ -8,7 +8,7 @@ _INSERTED = re.compile(rf"\{{\+\+(.*?)\+\+\}}{_AUTHOR}")
 _DELETED = re.compile(rf"\{{--(.*?)--\}}{_AUTHOR}")
 _LINK = re.compile(r"\[([^\[\]\n]*)\]\([^()\n]*\)")
 _NOT_WORDS = re.compile(
-    r"\{>>.*?<<\}|\{hidden: [^}\n]*\}|\{==|==\}|\[\^\w+\]|\*|~~|</?u>|\\(?=[^\w\s])|\r|_(?:(?<!\w_)_*|_*(?!\w))"
+    r"\{>>.*?<<\}|\{hidden: [^}\n]*\}|\{==|==\}|\[\^\w+\]|\*|~~|</?u>|\\(?=[^\w\s])|\r|_(?:(?<!\w_)_*|_*+(?!\w))"
 )
 _SPACES = re.compile(r"  +")
 _LINE_START = re.compile(r"\n(?: ?(?:#{1,6}|>) )* ?")

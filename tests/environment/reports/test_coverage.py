@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from harvey_lab.records.model import Cost, Coverage
 from lab_rubric.results import Spend
-from support.command_line import harvey_lab, run_flags
+from support.command_line import run_flags, start
 from support.model import ScriptedModel, call, say
 from support.run_folders import add_rollout, start_run
 from support.task_files import criterion, write_task
@@ -42,7 +42,9 @@ def test_the_report_shows_coverage_by_folder_and_sub_calls_by_turn(tmp_path, pag
         call("bash", command="python -c \"import lab; lab.ask([*'abc'])\""),
     ]
     with ScriptedModel(turns) as model, ScriptedModel([say("None.")]) as sub:
-        harvey_lab(*run_flags(task, tmp_path / "run", model, sub_model={"model": "sub", "base_url": sub.base_url}))
+        started = start(*run_flags(task, tmp_path / "run", model, sub_model={"model": "sub", "base_url": sub.base_url}))
+        said = started.communicate()[1]
+    assert started.returncode == 0, said
     page.goto((tmp_path / "run/report.html").as_uri())
     page.locator("#list tbody tr").click()
     page.get_by_role("tab", name="Cost").click()

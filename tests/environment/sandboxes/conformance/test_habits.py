@@ -8,6 +8,7 @@ import pytest
 
 from harvey_lab.sandboxes.collection import CollectRequest
 from harvey_lab.settings import SandboxSettings
+from harvey_lab.tasks.sources import open_source
 from harvey_lab.tasks.store import store_contents
 from support.sandboxes import bash, make_documents
 
@@ -68,6 +69,22 @@ async def test_grep_gives_context_and_its_pages_hold_every_match_once(box):
         offset = (cut := re.search(r"Continue with offset=(\d+)", page)) and int(cut[1])
     assert [row for row in rows if ".txt:" in row] == [f"documents/lines.txt:{n}:line {n}" for n in range(7, 2000, 10)]
     assert "1 more files, of 2." in await box.call("grep", {"pattern": "(?i)the rent", "limit": 1})
+    assert (
+        await box.call("grep", {"pattern": "(?i)the rent", "glob": "!*.{docx,xlsx}"})
+        == "documents/mail/Offer [final].eml"
+    )
+
+
+async def test_the_sources_cache_lets_grep_find_a_bold_defined_term(launcher, shared_data):
+    task = open_source(str(shared_data / "lab/tasks")).store("corporate-ma/extract-change-of-control-provisions")
+    async with await launcher.open(task.documents, SandboxSettings()) as box:
+        found = await box.call("grep", {"pattern": '"Change of Control" (means|shall mean)', "output_mode": "content"})
+        for name, number, line in (row.split(":", 2) for row in found.splitlines()):
+            shown = await box.call("read", {"file_path": name, "offset": int(number), "limit": 1})
+            assert line[:200] in shown and "**" in line
+        for name in task.documents.files:
+            assert "[Output cut" not in await box.call("read", {"file_path": name})
+    assert len(found.splitlines()) == 6
 
 
 async def test_a_source_comes_whole_unless_the_window_or_the_user_says_otherwise(launcher, tmp_path):
