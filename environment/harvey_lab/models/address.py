@@ -78,6 +78,11 @@ class ModelAddress(Frozen):
         return urlsplit(self.base_url).hostname
 
     @property
+    def settled_api(self) -> ApiChoice:
+        """The API that was given, or the one in which a cloud serves the model."""
+        return clouds.usual_api(self.model, self.base_url) if self.provider and self.api == "auto" else self.api
+
+    @property
     def variables(self) -> set[str]:
         """The environment variables that a call needs, a cloud's own among them where they are set."""
         cloud = clouds.CLOUDS[self.provider] if self.provider else None
@@ -101,7 +106,7 @@ class ModelAddress(Frozen):
     def endpoint(self) -> Endpoint:
         """Read the secrets. Raises `InputError`, naming what is missing."""
         role, flag = ("judge", "--judge-") if isinstance(self, Judge) else ("model", "--")
-        name, cloud, api, key_var = f"The {role} {self.model}", self.provider, self.api, self.key_var
+        name, cloud, api, key_var = f"The {role} {self.model}", self.provider, self.settled_api, self.key_var
         if not self.base_url:
             usual = (
                 f"set {clouds.CLOUDS[cloud].address_variable}" if cloud else f"{flag}key-var PRIME_API_KEY for Prime"
@@ -110,7 +115,6 @@ class ModelAddress(Frozen):
             raise InputError(f"{name} has no address{cause}. Give {flag}base-url, or {usual}.")
         revealed(self.base_url)
         if cloud:
-            api = clouds.usual_api(self.model, self.base_url) if api == "auto" else api
             key_var = key_var or clouds.key_variable(cloud, api)
             if (not key_var or cloud == "bedrock") and not clouds.is_installed(cloud):
                 raise InputError(f"{name} needs the {cloud} extra. In harvey-lab's folder: pip install '.[{cloud}]'")

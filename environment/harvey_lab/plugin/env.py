@@ -141,8 +141,8 @@ class HarveyLabEnv(vf.SingleAgentEnv, vf.Env[HarveyLabEnvConfig]):
             source=task.data.source,
             split=task.data.split,
             model=ctx.model,
-            base_url=None if ctx.model in BASELINES else masked(ctx.client.base_url),
-            sampling=masked_fields(ctx.sampling.model_dump(mode="json", exclude_none=True)),
+            base_url=None if ctx.model in BASELINES else ctx.client.base_url,
+            sampling=ctx.sampling.model_dump(mode="json", exclude_none=True),
             use=ctx.client.type,
         )
         if self.config.save_dir:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from harvey_lab.models.endpoints import OPENROUTER, is_openai_reasoner, provider_at
+from harvey_lab.models.passwords import masked_fields
 from harvey_lab.records.model import FORMAT_VERSION, Fingerprint, Manifest, RolloutRecord, Start, Work, has_answers
 from harvey_lab.settings import Settings
 
@@ -45,17 +47,29 @@ def _without_old_default(settings: Stored) -> Stored:
     return {name: value for name, value in settings.items() if (name, value) != ("max_output_chars", 40_000)}
 
 
+def _settings(old: Stored) -> Stored:
+    """Format 1 saved a URL's password, and a `thinking` that most models were never sent."""
+    settings: Stored = masked_fields(_without_old_default(without_retired(old)))
+    panel = settings.get("panel")
+    for judge in [*(panel if isinstance(panel, list) else ()), settings.get("checker")]:
+        if isinstance(judge, dict) and judge.get("thinking"):
+            model = str(judge.get("model", "deepseek")).lower().rpartition("/")[2]
+            is_routed = provider_at(str(judge.get("base_url"))) is OPENROUTER
+            judge["thinking"] = is_routed or is_openai_reasoner(model) or model.startswith("deepseek")
+    return settings
+
+
 def _changes(old: BaseModel) -> Stored:
     if isinstance(old, Work):
         return {"agent": _agent(old.agent, answers=old.reply is not None)}
     if isinstance(old, Start):
-        return {"settings": _without_old_default(without_retired(old.settings))}
+        return {"settings": _settings(old.settings)}
     if isinstance(old, RolloutRecord):
         return {"fingerprint": _declared(old.fingerprint, answers=old.kind == "answer")}
     assert isinstance(old, Manifest)
     return {
         "fingerprint": _declared(old.fingerprint, answers=has_answers(old.groups)),
-        "settings": {"finish_tool": False} | _without_old_default(without_retired(old.settings)),
+        "settings": {"finish_tool": False} | _settings(old.settings),
         "preset_names": old.preset_names if "preset_names" in old.model_fields_set else _FIRST_UPSTREAM_PRESET,
         "ignores_weights": old.settings.get("judge_notes", "v1") == "v1",
     }
@@ -85,7 +99,7 @@ def _agent(old: Stored, *, answers: bool) -> Stored:
 
 
 def _unhashed(part: Stored) -> Stored:
-    return part | {key: "v1" for key in ("prompt", "skills") if part.get(key) in _FIRST_HASHES}
+    return dict(masked_fields(part)) | {key: "v1" for key in ("prompt", "skills") if part.get(key) in _FIRST_HASHES}
 
 
 def settings_in(fingerprint: Fingerprint) -> Stored:

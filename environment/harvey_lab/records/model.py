@@ -3,16 +3,18 @@
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, Field, JsonValue
+from pydantic import AfterValidator, AwareDatetime, Field, JsonValue
 
+from harvey_lab.models.passwords import masked_fields
 from lab_rubric.deliverables import Deliverable
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import CriterionResult, Flag, Spend
 
 FORMAT_VERSION = 2
 
+_NO_SECRETS = AfterValidator(masked_fields)
 _MOST_FOLDERS = 100
 LIMIT_STOPS = ("max_turns", "sandbox_lifetime", "context_length", "max_tokens", "task_timeout")
 """Stop reasons that mean a limit cut the rollout short. What it wrote is still scored."""
@@ -120,8 +122,8 @@ class Start(Frozen):
     source: str = ""
     split: str | None = None
     model: str = ""
-    base_url: str | None = None
-    sampling: dict[str, JsonValue] = {}
+    base_url: Annotated[str | None, _NO_SECRETS] = None
+    sampling: Annotated[dict[str, JsonValue], _NO_SECRETS] = {}
     settings: dict[str, JsonValue] = {}
     signature: str = ""
     use: Literal["train", "eval"] | None = None
@@ -245,10 +247,10 @@ class Manifest(Frozen):
     training: bool = False
     """The rollouts are those of a `save_dir` or of `vf-eval`, which no command of ours planned."""
     model: str
-    base_url: str | None = None
+    base_url: Annotated[str | None, _NO_SECRETS] = None
     """None when no model was called through us: `oracle`, `nop`, or an outside agent."""
     api: str = "auto"
-    sampling: dict[str, JsonValue] = {}
+    sampling: Annotated[dict[str, JsonValue], _NO_SECRETS] = {}
     skill: SkillId | None = None
     mcp_command: str | None = None
     """The outside agent that plays in place of a model, with our tools."""

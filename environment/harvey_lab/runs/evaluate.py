@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from harvey_lab.errors import InputError
 from harvey_lab.models.address import ModelAddress
+from harvey_lab.models.passwords import refuse_secret_fields
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.rollout.baselines import has_solution, needs_judge
 from harvey_lab.rollout.loop import play_to_work
@@ -57,6 +58,7 @@ _NOT_SAMPLING = {
 
 
 def _check_sampling(sampling: dict[str, JsonValue]) -> None:
+    refuse_secret_fields(sampling, "-S")
     try:
         fields = (_Sampling.model_validate(sampling).extra_body or {}) | sampling
         _Sampling.model_validate(fields)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harvey_lab.errors import InputError
+from harvey_lab.models.address import ModelAddress
 from harvey_lab.models.endpoints import cache_request, caches, usual_api
-from harvey_lab.models.messages import ApiChoice
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.rollout.baselines import BASELINES
@@ -88,9 +88,9 @@ def forecast(task: LabTask, document_bytes: int, request: RunRequest, pilot: Pil
         verdict = _mean_call(pilot.judge, pilot.same_judges)
     model = Spend(dollars=0.0 if request.model in BASELINES else None)
     if address := request.address:
-        call = _priced(turn, prices, request.model, address.base_url, address.api, whole_history=True)
+        call = _priced(turn, prices, address, whole_history=True)
         model = _times(call, turns)
-    judges = (_priced(verdict, prices, j.model, j.base_url, j.api, whole_history=False) for j in settings.panel)
+    judges = (_priced(verdict, prices, judge, whole_history=False) for judge in settings.panel)
     checker = Spend()
     if is_checked(task, settings):
         checker = pilot.checker if pilot and pilot.checker.calls else _check(document_bytes, request, prices)
@@ -107,7 +107,7 @@ def _sub_calls(document_bytes: int, request: RunRequest, prices: Prices, pilot: 
     call, calls = _call(document_bytes // slices // 4 + 200, 0, 500), slices
     if pilot and pilot.sub_model.calls:
         call, calls = _mean_call(pilot.sub_model, keep_price=False), pilot.sub_model.calls
-    call = _priced(call, prices, address.model, address.base_url, address.api, whole_history=False)
+    call = _priced(call, prices, address, whole_history=False)
     return _times(call, min(calls, settings.sub_calls))
 
 
@@ -119,7 +119,7 @@ def _check(document_bytes: int, request: RunRequest, prices: Prices) -> Spend:
     sources = shares.source_chars // 4
     cached = sources - sources // (2 * parts * request.rollouts) if shares.is_whole else 0
     call = _call(sources + MEMO_TOKENS // parts + 2_000, cached, 1_500)
-    return _times(_priced(call, prices, checker.model, checker.base_url, checker.api, whole_history=False), 2 * parts)
+    return _times(_priced(call, prices, checker, whole_history=False), 2 * parts)
 
 
 def _assumed(task: LabTask, document_bytes: int, request: RunRequest, questions: int) -> tuple[Spend, float, Spend]:
@@ -142,10 +142,11 @@ def _mean_call(total: Spend, keep_price: bool) -> Spend:
     return mean if keep_price else mean.model_copy(update={"dollars": None})
 
 
-def _priced(call: Spend, prices: Prices, model: str, base_url: str, api: ApiChoice, *, whole_history: bool) -> Spend:
+def _priced(call: Spend, prices: Prices, address: ModelAddress, *, whole_history: bool) -> Spend:
     """Unless a pilot has paid for such a call already."""
     if call.dollars is not None:
         return call
+    model, base_url, api = address.model, address.base_url, address.settled_api
     name = usual_api(model, base_url) if api == "auto" else api
     cached = call.cached_tokens * caches(model, base_url, name, whole_history=whole_history)
     pays_to_write = cached and cache_request(model, base_url, name) in ("marker", "breakpoint")
