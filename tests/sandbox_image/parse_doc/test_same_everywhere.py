@@ -1,3 +1,7 @@
+import json
+
+import pytest
+
 from harvey_lab.settings import SandboxSettings
 from parse_doc import parse_bytes
 from support.pdfs import pdf_with, text_at
@@ -25,3 +29,15 @@ async def test_a_file_gives_the_same_text_locally_and_in_docker(tmp_path):
         finally:
             await sandbox.close()
         assert texts == expected, kind
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["local", "docker"])
+async def test_the_ordinary_files_read_in_a_sandbox_as_they_do_here(kind, shared_data, tmp_path):
+    # They need every package that the parser imports late, such as Pillow, which a sandbox keeps apart.
+    folder = shared_data / "ordinary"
+    files = {name: (folder / name).read_bytes() for name in json.loads((folder / "expect.json").read_text())}
+    del files["stamped-scan.pdf"]  # OCR varies with tesseract's version.
+    async with await launcher_of(kind).open(make_documents(tmp_path, files), SandboxSettings(sandbox=kind)) as box:
+        for name, data in files.items():
+            assert (await bash(box, f"parse-doc documents/{name}")).strip() == parse_bytes(data, name).text, name
