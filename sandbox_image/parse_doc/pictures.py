@@ -76,7 +76,10 @@ def open_picture(data: bytes) -> "Image":
         sys.path.append(_PILLOW)
     from PIL import Image
 
-    return Image.open(io.BytesIO(data), formats=_FORMATS)
+    try:
+        return Image.open(io.BytesIO(data), formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise ParseError("too large: the picture has too many pixels to open.") from None
 
 
 def page_count(image: "Image") -> int:

@@ -47,8 +47,6 @@ def show(data: bytes, path: str, page: int) -> tuple[str, bytes]:
 
     try:
         image, pages = (_pdf_page if is_pdf(data[:1024]) else _picture)(data, page)
-    except Image.DecompressionBombError:
-        raise ToolError("the picture has too many pixels to open.") from None
     except (OSError, ValueError, SyntaxError, EOFError):
         raise ToolError("the picture is damaged or cut short.") from None
     scale = min(1, _scale(*image.size))

@@ -68,6 +68,7 @@ REFUSED = {
     "legacy Office file of another kind": compound_file({"VisioDocument": b"x"}),
     r"\.msg\) that is cut short": compound_file({"WordDocument": b"x"})[:600],
     "picture is cut short": b"\x89PNG\r\n\x1a\n",
+    "too many pixels": b"GIF89a" + b"\xff" * 4 + b"\0\0\0," + bytes(4) + b"\xff" * 4 + b"\0\2",
     "zip archive, not": zipped({"a.txt": "a"}),
     "cut short": docx(p("a"))[:-30],
     "not well-formed": with_main(main_xml("<w:p>")),
