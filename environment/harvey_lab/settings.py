@@ -31,7 +31,7 @@ from harvey_lab.sandbox_names import SandboxName
 from lab_rubric.criteria import Criterion
 from lab_rubric.errors import faults_in
 from lab_rubric.exclusions import exclusions_identity, read_exclusions
-from lab_rubric.prompting import JUDGE_VERSION, VERSION, custom_identity
+from lab_rubric.prompting import CHECKER_VERSION, JUDGE_VERSION, custom_identity
 from lab_rubric.reward import RewardSettings, RewardWeights
 from lab_rubric.text import read_text
 from lab_tools.schemas import OUTPUT_CHARS
@@ -156,7 +156,8 @@ class JudgeSettings(RewardSettings):
         if self.hallucination_check != "off":
             (checker,) = self.for_checker().panel
             used["hallucination_check"] = self.hallucination_check
-            used["checker"] = {"model": checker.model, **checker.request_fields(), "prompt": VERSION}
+            used["checker"] = {"model": checker.model, **checker.request_fields()}
+            used["checker_prompt"] = CHECKER_VERSION
             if self.checker_window:
                 used["checker_window"] = self.checker_window
         return used

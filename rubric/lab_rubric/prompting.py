@@ -11,7 +11,7 @@ from lab_rubric.text import read_text, templates
 PROMPTS = Path(__file__).with_name("prompts")
 JUDGE_VERSION = "v3"
 """The version of what judges are asked."""
-VERSION = "v2"
+CHECKER_VERSION = "v2"
 """The version of what the hallucination checker is asked."""
 
 # Our own tags, and the control tokens with which a self-hosted model's chat template ends a turn or a thought.

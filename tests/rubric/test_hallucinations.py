@@ -3,10 +3,13 @@ import random
 
 import pytest
 
+from harvey_lab.records.fingerprint import judge_part, versions_in
 from harvey_lab.records.journal import Journal
+from harvey_lab.records.migration import migrated
+from harvey_lab.records.model import RolloutRecord
 from harvey_lab.scoring.hallucinations import check_work
 from harvey_lab.scoring.judge import process_state
-from harvey_lab.settings import JudgeSettings
+from harvey_lab.settings import JudgeSettings, Settings
 from lab_rubric.errors import BudgetSpentError, JudgeError
 from lab_rubric.hallucinations.sources import Sources
 from support.checker import checker_requests, flag, is_review, script_checker
@@ -225,6 +228,15 @@ async def test_words_that_the_checkers_filter_refuses_are_a_material_flag(judge,
 async def test_a_source_that_the_checkers_filter_refuses_is_not_blamed_on_the_work(judge):
     with pytest.raises(JudgeError, match="Content Exists Risk"):
         await check(judge, fault=lambda request: "landlord" in request.text and Reply("Content Exists Risk", 400))
+
+
+def test_a_record_checked_under_the_first_prompt_differs_from_todays_only_in_that_version():
+    today = judge_part(Settings(hallucination_check="gate"), answers=False)
+    old = {name: value for name, value in today.items() if name != "checker_prompt"}
+    old["checker"] = old["checker"] | {"prompt": "v1"}
+    stored = {"status": "scored", "task": "law/memo", "rollout": 1, "fingerprint": {"judge": old}}
+    fingerprint = migrated(RolloutRecord, stored).fingerprint
+    assert fingerprint.judge == today | {"checker_prompt": "v1"} and "judge.checker_prompt" in versions_in(fingerprint)
 
 
 async def test_answers_are_saved_as_they_arrive(judge, tmp_path):

@@ -19,7 +19,7 @@ from harvey_lab.scoring.answers import build_prompt, grade_answer
 from harvey_lab.settings import JudgeSettings, Settings
 from harvey_lab.tasks.export import assignment
 from harvey_lab.tasks.sources import open_source
-from lab_rubric.prompting import JUDGE_VERSION, PROMPTS, VERSION
+from lab_rubric.prompting import CHECKER_VERSION, JUDGE_VERSION, PROMPTS
 from lab_tools.versions import SKILLS, TOOLS
 from support import skills
 from support.judge import ScriptedJudge
@@ -187,7 +187,7 @@ PARTS = {
     "agent.skills": (SKILLS, skills_guides_and_scripts),
     "parser.version": (parse_doc.VERSION, parser),
     "judge.prompt": (JUDGE_VERSION, judge_prompts),
-    "judge.checker.prompt": (VERSION, checker_prompts),
+    "judge.checker_prompt": (CHECKER_VERSION, checker_prompts),
     "judge.graders": (versions.GRADERS, graders),
     "judge.answer_graders": (versions.ANSWER_GRADERS, answer_graders),
 }

@@ -63,7 +63,7 @@ class Adapter:
         self._dropped: set[str] = set()
         self._not_echoed: frozenset[str] = frozenset()
         self._answered: set[bool] = set()
-        """Whether they had tools, of the requests that were answered."""
+        """Holds True once a request with tools has been answered, and False once one without has."""
 
     def api(self, request: Request) -> ApiName:
         if self._choice != "auto":
@@ -150,7 +150,7 @@ class Adapter:
             self._drop("cache", said)
 
     def _move_to(self, api: ApiName, said: str) -> None:
-        """Only once, so that two APIs that name each other end in an error."""
+        """Change the API, but only once, so that two APIs that name each other end in an error."""
         if self._choice == "auto" and not self._api:
             log.warning("%s is tried on the %s API (%s)", self._name, api, said)
             self._api = api

@@ -35,7 +35,7 @@ _HIGHEST_LIMIT, _LOWEST_LIMIT = 64_000, 4_000
 _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens")
 _SMALLEST_WINDOW = 1024
 _LONGEST_THOUGHT = 10
-"""In timeouts."""
+"""How many timeouts long a reply may go on sending only pings."""
 _FLEX_SECONDS = 900
 """How long the `flex` tier may keep a call waiting, or go on saying that it has no room for it."""
 _FLEX_WAITS = [min(0.1 * 1.2**tries, 30) for tries in range(57)]

@@ -80,6 +80,9 @@ def _declared(old: Fingerprint, *, answers: bool) -> Fingerprint:
     judge = _unhashed(old.judge)
     if "judges" in judge:
         judge = {"graders": "v1"} | ({"answer_graders": "v1"} if answers else {}) | judge
+    if checker := judge.get("checker"):
+        unversioned = {name: value for name, value in checker.items() if name != "prompt"}
+        judge |= {"checker": unversioned, "checker_prompt": checker.get("prompt", "v1")}
     return old.model_copy(update={"judge": judge, "agent": _agent(old.agent, answers=answers and "judges" in judge)})
 
 

@@ -14,6 +14,6 @@ ANSWER_GRADERS = "v3"
 VERSION_KEYS = {
     "agent": ("prompt", "tools", "skills", "answer_prompt", "assignment"),
     "parser": ("version",),
-    "judge": ("prompt", "graders", "answer_graders"),
+    "judge": ("prompt", "graders", "answer_graders", "checker_prompt"),
 }
 """Where in a fingerprint the versions stand that follow the installed code. Its other keys follow settings."""

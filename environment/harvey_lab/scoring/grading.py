@@ -119,11 +119,6 @@ async def readable_chars(rubric: Rubric, settings: JudgeSettings, most: int) -> 
     return most
 
 
-async def check_judges(settings: JudgeSettings) -> None:
-    """Find, without a call, what would stop judging: a missing key, a bad file, or a budget with no price."""
-    await prepare(settings)
-
-
 def _expected_files(rubric: Rubric, deliverables: Sequence[Deliverable]) -> dict[str, Deliverable]:
     given = {file.name: file for file in deliverables}
     names = [*(rubric.deliverables or given), *(name for c in rubric.criteria for name in c.deliverables)]

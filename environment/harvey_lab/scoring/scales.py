@@ -138,7 +138,7 @@ def panel_warnings(settings: JudgeSettings) -> tuple[str, ...]:
 
 
 def combine(marks: Sequence[Mapping[str, float | None]]) -> dict[str, float | None]:
-    """The median of each scale, without its outliers."""
+    """Take the median of each scale, without its outliers."""
     combined: dict[str, float | None] = {}
     for scale, top in {**TOPS, HALLUCINATION_RATE: 1}.items():
         values = [value for judged in marks if (value := judged[scale]) is not None]
@@ -148,13 +148,13 @@ def combine(marks: Sequence[Mapping[str, float | None]]) -> dict[str, float | No
 
 
 def _median_without_outliers(values: Sequence[float], top: float) -> float:
-    """An outlier lies more than a third of the scale from the median. Where all do, none is dropped."""
+    """Drop values more than a third of the scale from the median, unless all are, and take the median again."""
     middle = median(values)
     return float(median([value for value in values if abs(value - middle) <= top / 3 + 1e-9] or values))
 
 
 def overall(scales: Mapping[str, float | None]) -> float:
-    """The mean of the scales, each as a share of its best. A hallucination rate of None is left out."""
+    """Average the scales, each as a share of its best. A hallucination rate of None is left out."""
     shares = [(scales[scale] or 0) / top for scale, top in TOPS.items()]
     if (false_share := scales[HALLUCINATION_RATE]) is not None:
         shares.append(1 - false_share)

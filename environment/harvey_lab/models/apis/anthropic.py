@@ -61,7 +61,7 @@ class AnthropicMessages(Api):
         return with_list(head, "messages", self._turns(messages))
 
     def _turns(self, messages: Sequence[Message]) -> Iterator[bytes]:
-        """All the results of a reply's calls are blocks of one user message."""
+        """Encode the turns, with all the results of a reply's calls as blocks of one user message."""
         for is_reply, group in groupby(messages, lambda message: message.role == "assistant"):
             blocks = b",".join(filter(None, (self.once(message, self._form) for message in group)))
             yield b'{"role":"%s","content":[%s]}' % (b"assistant" if is_reply else b"user", blocks)
@@ -147,7 +147,7 @@ def _call_form(call: ToolCall) -> Json:
 
 
 def _without_blanks(blocks: list[Json]) -> list[Json]:
-    """The API sends text blocks that are empty, and refuses them."""
+    """Drop empty text blocks, which the API sends but refuses."""
     return [block for block in blocks if block.get("type") != "text" or clean(block.get("text")).strip()]
 
 

@@ -47,11 +47,11 @@ class Api(ABC):
 
     @abstractmethod
     def streamed(self) -> Json:
-        """The events so far, as the body that would have come with no stream."""
+        """Join the events so far into the body that would have come with no stream."""
 
     @abstractmethod
     def read(self, body: Json) -> Reply:
-        """Raises `CallFailedError` if the body is no reply."""
+        """Read a whole body. Raises `CallFailedError` if it is no reply."""
 
     def unfinished(self) -> Reply | None:
         """Give what a stream that broke off is known to have used."""
@@ -65,7 +65,7 @@ class Api(ABC):
         return own
 
     def once(self, message: Message, form: Callable[[Message], Iterable[Json]]) -> bytes:
-        """The message's items, joined by commas."""
+        """Encode a message's items, joined by commas, and keep them for later turns."""
         if (encoded := message.encoded.get(self._form_key)) is None:
             encoded = message.encoded[self._form_key] = b",".join(map(encode, form(message)))
         return encoded
@@ -120,10 +120,10 @@ def _used(body: Json) -> Reply | None:
 
 
 def with_list(head: Json, name: str, items: Iterable[bytes]) -> bytes:
-    """`head`, and one more field whose items are encoded already."""
+    """Encode `head`, with one more field whose items are encoded already."""
     return b"".join([encode(head)[:-1], b',"%s":[' % name.encode(), b",".join(filter(None, items)), b"]}"])
 
 
 def new_call_id() -> str:
-    """For a call that came with none. Mistral takes only nine letters and digits."""
+    """Make an id for a call that came with none. Mistral takes only nine letters and digits."""
     return uuid.uuid4().hex[:9]

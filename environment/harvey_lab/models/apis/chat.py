@@ -194,7 +194,7 @@ def _is_new(delta: Json, known: tuple[Json, list[str]]) -> bool:
 
 
 def _add_detail(details: list[Json], detail: Json) -> None:
-    """OpenRouter streams a block of reasoning in pieces, and its signature holds only for the whole."""
+    """Join the pieces in which OpenRouter streams a block of reasoning: its signature holds only for the whole."""
     last = details[-1] if details else {}
     text = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(detail.get("type")))
     if text and all(detail.get(name) in (None, last.get(name)) for name in ("type", "index", "id")):

@@ -41,7 +41,7 @@ def reset() -> None:
 
 
 def _signal() -> "Future[None]":
-    """A one-off event that any loop can await, and that no waiter's cancellation reaches."""
+    """Make a one-off event that any loop can await, and that no waiter's cancellation reaches."""
     signal: Future[None] = Future()
     signal.set_running_or_notify_cancel()
     return signal

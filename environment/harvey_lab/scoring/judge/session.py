@@ -65,7 +65,7 @@ class Question:
 
     @cached_property
     def work_key(self) -> str:
-        """The same for questions about the same text."""
+        """A hash that questions about the same text share."""
         return content_key(self.prefix.key, fenced_texts(self.tail))
 
     def control(self, *, full: bool) -> "Question":
@@ -208,7 +208,7 @@ class JudgeSession:
         )
 
     async def _prove(self, state: JudgeState, question: Question, rejection: RejectionError) -> Answer:
-        """Raises as `settle` does. Any reply to a control answers a refusal, but only a usable one answers garbling."""
+        """Try the question in turn with its controls. If its replies were unusable, theirs must be usable."""
         is_garbled = isinstance(rejection, _GarbledError)
         probe = question if is_garbled else replace(question, read=lambda reply: {})
         short = probe.control(full=False)
