@@ -10,7 +10,6 @@ from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validat
 from harvey_lab.errors import InputError
 from harvey_lab.models import clouds
 from harvey_lab.models.endpoints import (
-    NO_KEY,
     OPENROUTER,
     Cloud,
     Endpoint,
@@ -57,8 +56,6 @@ class ModelAddress(Frozen):
             return given
         fields = {name: value for name, value in given.items() if value is not None}
         model, url = str(fields.get("model", STANDARD_JUDGE)).strip(), str(fields.pop("base_url", "")).strip()
-        if fields.get("key_var") == NO_KEY:
-            fields["key_var"] = ""
         if (cloud := fields.get("provider")) and str(cloud) in clouds.CLOUDS:
             return {"base_url": url or clouds.usual_address(cloud, model, fields.get("api")), **fields}
         if not url and (usual := provider_for(model, str(fields.get("key_var")).strip())):
@@ -167,7 +164,7 @@ class Judge(ModelAddress):
             fields["thinking"] = {"type": "enabled" if self.thinking else "disabled"}
         elif self.thinking and name.startswith("gemini"):
             fields["reasoning_effort"] = "high"
-        elif self.thinking and (name.startswith("claude") or self.api == "anthropic"):
+        elif self.thinking and (name.startswith("claude") or self.settled_api == "anthropic"):
             fields = self._claude_thinking(name)
         if not name.startswith("claude"):
             fields["response_format"] = {"type": "json_object"}

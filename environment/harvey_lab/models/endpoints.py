@@ -103,22 +103,17 @@ class HttpRequest(NamedTuple):
     """The cloud login that signed it, if that can be renewed."""
 
 
-def team_header(base_url: str, key_var: str) -> dict[str, str]:
-    """Name the team that Prime bills: the one in PRIME_TEAM_ID, or else that of `prime login`."""
-    if provider_at(base_url) is not PRIME and key_var != PRIME.key_var:
-        return {}
-    team = os.environ.get("PRIME_TEAM_ID")
-    with suppress(OSError, RuntimeError):
-        team = team or (json_object((Path.home() / ".prime/config.json").read_bytes()) or {}).get("team_id")
-    return {"X-Prime-Team-ID": str(team)} if team else {}
-
-
 def account_headers(base_url: str, key_var: str) -> dict[str, str]:
-    """Name the team, organisation or project that is billed, as the provider's own tools would."""
+    """Name the organisation, project or team that is billed, as the provider's own tools would."""
+    named: dict[str, object] = {}
     if at_openai(base_url):
-        named = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
-        return {name: value for name, variable in named.items() if (value := os.environ.get(variable))}
-    return team_header(base_url, key_var)
+        named = {"OpenAI-Organization": os.getenv("OPENAI_ORG_ID"), "OpenAI-Project": os.getenv("OPENAI_PROJECT_ID")}
+    elif provider_at(base_url) is PRIME or key_var == PRIME.key_var:
+        team = os.getenv("PRIME_TEAM_ID")
+        with suppress(OSError, RuntimeError):
+            team = team or (json_object((Path.home() / ".prime/config.json").read_bytes()) or {}).get("team_id")
+        named = {"X-Prime-Team-ID": team}
+    return {name: str(value) for name, value in named.items() if value}
 
 
 def at_openai(base_url: str) -> bool:

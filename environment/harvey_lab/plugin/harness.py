@@ -6,7 +6,7 @@ import verifiers.v1 as vf
 from pydantic import BaseModel, PrivateAttr, model_validator
 
 from harvey_lab.errors import ModelRefusedError, SandboxLostError
-from harvey_lab.models.endpoints import Endpoint, team_header
+from harvey_lab.models.endpoints import Endpoint
 from harvey_lab.models.failures import CallFailedError
 from harvey_lab.models.messages import ApiChoice
 from harvey_lab.models.passwords import set_aside
@@ -76,7 +76,7 @@ class HarveyLabHarness(vf.Harness[HarveyLabHarnessConfig]):
         data: vf.TaskData,
     ) -> vf.ProgramResult:
         rollout, client = rollout_of(trace), ctx.client
-        headers = team_header(client.base_url, client.api_key_var) | resolve_headers(client)
+        headers = resolve_headers(client)
         api = "chat" if ctx.model in BASELINES else self.config.api
         provider = Endpoint(
             ctx.model, set_aside(client.base_url), resolve_api_key(client), api, headers, key_var=client.api_key_var

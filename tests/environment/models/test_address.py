@@ -112,3 +112,10 @@ def test_two_sets_of_deepseeks_weights_under_one_id_are_two_judges(memo_tasks, m
 
 def test_another_providers_fingerprint_names_a_server_and_is_left_out():
     assert Reply(Message("assistant"), model="gpt-5.5", system_fingerprint="fp_1").served_as("gpt-5.5") == "gpt-5.5"
+
+
+def test_the_account_that_is_billed_is_named_only_to_its_provider(monkeypatch):
+    for variable in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "PRIME_API_KEY", "PRIME_TEAM_ID", "XAI_API_KEY"):
+        monkeypatch.setenv(variable, "ours")
+    sent = [set(ModelAddress(model=model).endpoint().headers) for model in ("gpt-5.5", "a/b", "grok-4.7")]
+    assert sent == [{"OpenAI-Organization"}, {"X-Prime-Team-ID"}, set()]
