@@ -27,6 +27,7 @@ from pydantic import (
 from harvey_lab.errors import InputError
 from harvey_lab.files import file_hash
 from harvey_lab.models.address import Judge
+from harvey_lab.models.clouds import CLOUDS
 from harvey_lab.sandbox_names import SandboxName
 from lab_rubric.criteria import Criterion
 from lab_rubric.errors import faults_in
@@ -303,6 +304,8 @@ class Settings(JudgeSettings, SandboxSettings, RolloutSettings):
         if not isinstance(given, dict):
             return given
         refuse_unknown(given, cls.model_fields)
+        if any(cloud in str(given) for cloud in CLOUDS):
+            load_keys()  # A cloud's address may stand in .env, and Verifiers reads settings before our env starts.
         return {**PRESETS.get(str(given.get("preset")), {}), **given}
 
     def agent_seconds(self) -> float | None:

@@ -46,7 +46,7 @@ Api = Annotated[ApiChoice, _for_model(help="The API to speak. `auto` chooses by 
 def header_variables(flags: Iterable[str] | None) -> dict[str, str]:
     """Read each `--header`. The message repeats none of it, since it may be the secret itself."""
     pairs = [[part.strip() for part in flag.split("=")] for flag in flags or ()]
-    if not all(len(pair) == 2 and pair[1].isidentifier() for pair in pairs):
+    if not all(len(pair) == 2 for pair in pairs):
         raise InputError("--header takes NAME=VARIABLE: the environment variable that holds the value, not the value.")
     return dict(pairs)
 

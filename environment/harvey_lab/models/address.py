@@ -18,6 +18,7 @@ from harvey_lab.models.endpoints import (
     checked_key_var,
     family,
     is_openai_reasoner,
+    names_a_variable,
     provider_at,
     provider_for,
 )
@@ -26,7 +27,7 @@ from harvey_lab.models.passwords import masked_fields, refuse_secret_fields, rev
 from lab_rubric.frozen import Frozen
 
 STANDARD_JUDGE = "deepseek-v4-flash"
-_PLACE = {"model", "provider", "api"}
+_HEADER = re.compile(r"[\w.-]+", re.ASCII)
 
 
 class ModelAddress(Frozen):
@@ -66,7 +67,7 @@ class ModelAddress(Frozen):
     @field_validator("headers")
     @classmethod
     def _headers_name_variables(cls, headers: dict[str, str]) -> dict[str, str]:
-        if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) and var.isidentifier() for name, var in headers.items()):
+        if not all(_HEADER.fullmatch(name) and names_a_variable(var) for name, var in headers.items()):
             raise ValueError("takes a header's name and the environment variable that holds its value, not the value")
         return headers
 
@@ -94,7 +95,8 @@ class ModelAddress(Frozen):
         """Whether this is a known provider's address, and is sent no secret but that provider's own."""
         if self.provider:
             # Anyone can have a host under Azure's domains, so there only the one in this user's variables counts.
-            cloud, usual = clouds.CLOUDS[self.provider], ModelAddress(**self.model_dump(include=_PLACE)).base_url
+            usual = ModelAddress(model=self.model, provider=self.provider, api=self.api).base_url
+            cloud = clouds.CLOUDS[self.provider]
             is_own = self.base_url == usual or re.fullmatch(cloud.public_address, self.base_url)
             return bool(is_own) and self._named_variables <= set(cloud.keys)
         provider = provider_at(self.base_url) if re.match(r"https://[\w.-]+(/|$)", self.base_url) else None
@@ -104,12 +106,14 @@ class ModelAddress(Frozen):
         """Read the secrets. Raises `InputError`, naming what is missing."""
         role, flag = ("judge", "--judge-") if isinstance(self, Judge) else ("model", "--")
         name, cloud, api, key_var = f"The {role} {self.model}", self.provider, self.settled_api, self.key_var
+        if cloud and not self.base_url:
+            variable = clouds.CLOUDS[cloud].address_variable
+            raise InputError(f"{name} has no address. Give {flag}base-url, or set {variable}.")
         if not self.base_url:
-            usual = (
-                f"set {clouds.CLOUDS[cloud].address_variable}" if cloud else f"{flag}key-var PRIME_API_KEY for Prime"
+            raise InputError(
+                f"{name} has no address, since no known provider has that id. "
+                f"Give {flag}base-url, or {flag}key-var PRIME_API_KEY for Prime."
             )
-            cause = "" if cloud else ", since no known provider has that id"
-            raise InputError(f"{name} has no address{cause}. Give {flag}base-url, or {usual}.")
         revealed(self.base_url)
         if cloud:
             key_var = key_var or clouds.key_variable(cloud, api)

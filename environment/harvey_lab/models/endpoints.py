@@ -59,8 +59,8 @@ def checked_address(base_url: str) -> str:
         valid = False
     if not valid:
         raise ValueError("must be an http:// or https:// address")
-    if re.search(r"\s|//[^/]*:[^/]*[/?#].*@", base_url):
-        raise ValueError("must have any space, and any / ? or # in its password, percent-encoded")
+    if re.search(r"[\s\"]|//[^/]*:[^/]*[/?#].*@", base_url):
+        raise ValueError("must have spaces and quotes, and any / ? or # in its password, percent-encoded")
     path = re.sub(
         r"/chat/completions$|(?<=/v1)/(responses|messages)$|(?<=/openai)/responses$", "", parts.path.rstrip("/")
     )
@@ -69,8 +69,14 @@ def checked_address(base_url: str) -> str:
     return set_aside(parts._replace(path=path, fragment="").geturl())
 
 
+def names_a_variable(text: str) -> bool:
+    """Tell a variable's name from a key that was typed in its place. Some keys are only letters and digits."""
+    has_random_run = any(len(word) >= 20 and not word.isalpha() for word in text.split("_"))
+    return text.isidentifier() and (text in os.environ or not has_random_run)
+
+
 def checked_key_var(name: str) -> str:
-    if name and not name.isidentifier():
+    if name and not names_a_variable(name):
         raise ValueError("must be the name of an environment variable, not the key itself")
     return name
 

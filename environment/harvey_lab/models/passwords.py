@@ -13,7 +13,7 @@ from typing import Any
 from harvey_lab.errors import InputError
 
 MASK = "***"
-_LOGIN = re.compile(r"((?<!ssh)://|://(?=[^/@]*:)|https?:/)([^/?#\s]*)(?=@)")
+_LOGIN = re.compile(r"((?<!ssh)://|://(?=[^/@]*:)|https?:/)([^/?#\s\"]*)(?=@)")
 """A name with no password is often a token, but not for SSH. A URL that was taken for a path has one slash."""
 _SECRET_PARAMETER = re.compile(
     r"([?&](?:[\w.-]*(?:key|token|secret|password|signature|credential)|sig|code|auth|pass|pwd)=)([^&#\s\"]+)", re.I

@@ -39,6 +39,14 @@ def test_an_unknown_id_with_no_address_is_refused():
         Judge(model="llama-9").endpoint()
 
 
+@pytest.mark.parametrize("key", ["f3a9" * 8, "gsk_" + "Zx81" * 12])
+def test_a_key_of_letters_and_digits_is_not_taken_for_a_variable(key):
+    for fields in ({"key_var": key}, {"headers": {"api-key": key}}):
+        with pytest.raises(ValueError, match="variable") as refusal:
+            Judge(**fields)
+        assert key not in str(refusal.value)
+
+
 def test_a_missing_variable_is_named(monkeypatch):
     address = ModelAddress(model="m", base_url=LOCAL, key_var="MY_KEY", headers={"X-Team": "MY_TEAM"})
     for variable in ("MY_KEY", "MY_TEAM"):

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+from unittest.mock import patch
 
 import pytest
 
@@ -10,6 +12,7 @@ from harvey_lab.models.client import TRIAL, Client
 from harvey_lab.models.failures import AccountError, OutageError
 from harvey_lab.models.messages import Message, Request
 from harvey_lab.models.prices import Prices
+from harvey_lab.settings import Settings
 from support.clouds import CLOUDS, Cloud
 from support.command_line import harvey_lab, records, run_flags
 from support.model import call, play, say, write_docx
@@ -87,6 +90,7 @@ async def test_a_login_that_fails_stops_the_run_unless_it_has_worked_before(monk
             await ask(cloud)
 
 
+@pytest.mark.slow
 def test_doctor_tries_a_cloud_and_gives_the_remedy_for_its_login(monkeypatch):
     with Cloud("bedrock-claude", hello, monkeypatch) as cloud:
         flags = ["doctor", "--sandbox", "local", *cloud.flags, *cloud.judge_flags]
@@ -148,6 +152,14 @@ def test_the_address_follows_the_clouds_usual_variables(monkeypatch, variables, 
     api = Client(endpoint).api(Request(TRIAL))
     path = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/messages"}[api]
     assert clouds.request(endpoint, api, path, json.dumps({"model": endpoint.model}).encode(), {}, None).url == url
+
+
+def test_a_clouds_region_may_come_from_the_env_file(tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("CLOUD_ML_REGION=europe-west1")
+    monkeypatch.chdir(tmp_path)
+    with patch.dict(os.environ):
+        (judge,) = Settings(panel={"model": "gemini-3.8-flash", "provider": "vertex"}).panel
+    assert judge.host == "europe-west1-aiplatform.googleapis.com"
 
 
 def test_what_a_cloud_lacks_is_named(monkeypatch):
