@@ -28,7 +28,7 @@ def agent_environment(settings: Settings, passed: Sequence[str]) -> dict[str, st
     """Return our environment, less the judges' keys and what came from `.env`, but with the variables in `passed`."""
     if unset := [name.partition("=")[0] for name in passed if name not in os.environ]:
         raise InputError(f"--agent-env takes the name of a variable that is set, and {unset[0]} is not one.")
-    addresses = [*settings.named_judges().values(), *filter(None, [settings.sub_model])]
+    addresses = [*settings.panel, *filter(None, [settings.checker, settings.sub_model])]
     withheld = {name for address in addresses for name in address.variables}
     keys = {os.environ.get(address.key_var) for address in addresses} - {""}
     from_file = dotenv_values(".env") if Path(".env").is_file() else {}
@@ -80,8 +80,9 @@ def confine(source: Source, run: Path, settings: Settings) -> Confinement:
     tasks = [Path(str(resources.files("harvey_lab"))) / "samples", *_task_places(source)]
     # A repository's history holds whatever its folders do.
     histories = [folder / ".git" for path in tasks for folder in real_path(path).parents]
-    # Every scored run holds its tasks' criteria.
+    # Every scored run holds its tasks' criteria, and so does the comparison that a study leaves beside its runs.
     runs = [file.parent for folder in (run.parent, Path("runs")) for file in folder.glob("*/run.json")]
+    runs += [folder / name for folder in (run.parent, Path("comparison")) for name in ("compare.html", "compare.json")]
     hidden = [*tasks, *histories, run, *runs, cache_dir(), *_hub_copies(), Path(".env"), *_ways_out()]
     given = [value.expanduser() for _, value in settings if isinstance(value, Path)]
     ours = [Path(str(resources.files(package))) for package in _OUR_PACKAGES]

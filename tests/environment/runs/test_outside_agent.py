@@ -98,6 +98,15 @@ def test_by_default_it_can_read_no_rubric_run_or_key(flags, memo_tasks, tmp_path
     assert "ITS_OWN=***" in (tmp_path / "run/rollouts/law/memo/1/agent.log").read_text()
 
 
+def test_it_sees_neither_the_checkers_key_nor_a_studys_comparison(flags, word_judge, tmp_path, monkeypatch):
+    monkeypatch.setenv("CHECKER_KEY", "checker-secret")
+    write_files(tmp_path, {"compare.html": "deposit", "compare.json": "deposit"})
+    checker = json.dumps({"model": "checker", "base_url": word_judge.base_url, "key_var": "CHECKER_KEY"})
+    harvey_lab(*flags, f"(env; cat {tmp_path}/compare.*) >{tmp_path}/seen", "--set", f"checker={checker}")
+    seen = (tmp_path / "seen").read_text()
+    assert "HARVEY_LAB_TASK_ID" in seen and "checker-secret" not in seen and "deposit" not in seen
+
+
 def test_a_judges_key_is_passed_only_when_named(flags, tmp_path):
     assert "ABSENT is not one" in harvey_lab(*flags, "true", "--agent-env", "ABSENT=value", expect=2).text
     harvey_lab(*flags, f"echo ${KEY_VAR} >{tmp_path}/seen", "--agent-env", KEY_VAR)

@@ -38,7 +38,7 @@ _TEMPLATES = templates("harvey_lab.trainers.harbor", "templates", keep_trailing_
 # A JSON string is a TOML one, but for DEL and for escaped surrogate pairs.
 _TEMPLATES.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 _GRADER_PACKAGES = ("harvey_lab", "lab_rubric")
-_UNUSED_FOLDERS = {"__pycache__", "agent", "cli", "reports", "runs", "samples"}
+_UNUSED_FOLDERS = {"__pycache__", "analysis", "cli", "plugin", "reports", "rollout", "runs", "samples"}
 _UNUSED_DEPENDENCIES = {"datasets", "docker", "huggingface-hub", "numpy", "rich", "typer", "verifiers"}
 _UNUSED_DEPENDENCIES |= {"mcp", "starlette", "uvicorn"}
 """Large, and never imported on the way to a score."""
