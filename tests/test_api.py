@@ -10,13 +10,13 @@ PAGE = (Path(__file__).parents[1] / "docs/reference/python.md").read_text()
 DECLARED = {name: getattr(harvey_lab, name) for name in harvey_lab.__all__}
 
 
-def models_in(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+def models_in(annotation, outer=None):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation is not outer:
         yield annotation
         for field in annotation.model_fields.values():
-            yield from models_in(field.annotation)
+            yield from models_in(field.annotation, annotation)
     for inner in get_args(annotation):
-        yield from models_in(inner)
+        yield from models_in(inner, outer)
 
 
 def test_every_declared_name_is_on_the_reference_page():
