@@ -17,7 +17,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def cache_dir() -> Path:
-    """`HARVEY_LAB_CACHE`, else `harvey-lab` in the user's cache folder."""
+    """Locate the cache: `HARVEY_LAB_CACHE`, else `harvey-lab` in the user's cache folder."""
     if chosen := os.environ.get("HARVEY_LAB_CACHE"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harvey-lab"
@@ -40,7 +40,7 @@ def write_atomic(path: Path, content: str | bytes | Iterable[str | bytes], *, du
 
 
 def regular_files(folder: Path) -> list[Path]:
-    """The regular files under `folder` that can be read, sorted. No link is followed."""
+    """List the regular files under `folder` that can be read, sorted. No link is followed."""
     if folder.is_symlink():
         return []
     found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)

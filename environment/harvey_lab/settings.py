@@ -106,7 +106,7 @@ class JudgeSettings(RewardSettings):
         return [panel] if isinstance(panel, dict | Judge) else panel
 
     def named_judges(self) -> dict[str, Judge]:
-        """The panel by the names that its votes carry: the model's id, numbered if it sits more than once."""
+        """Give the panel by the names that its votes carry: the model's id, numbered if it sits more than once."""
         named = {}
         for position, judge in enumerate(self.panel):
             earlier = sum(other.model == judge.model for other in self.panel[:position])
@@ -118,7 +118,7 @@ class JudgeSettings(RewardSettings):
         return self.model_copy(update={"panel": [self.checker or self.panel[0]]})
 
     def paid_judges(self) -> dict[str, Judge]:
-        """Every model that scoring calls: the panel, and the checker if it is used and is not on the panel."""
+        """List every model that scoring calls: the panel, and the checker if it is used and is not on the panel."""
         named = self.named_judges()
         if self.hallucination_check != "off" and self.checker and self.checker not in self.panel:
             named[f"{self.checker.model} (checker)"] = self.checker
@@ -130,7 +130,7 @@ class JudgeSettings(RewardSettings):
         return criterion.include_docx_redlines
 
     def judge_fingerprint(self) -> dict[str, JsonValue]:
-        """What decides a score. Addresses, keys, limits and the order of the panel do not."""
+        """Give what decides a score. Addresses, keys, limits and the order of the panel do not."""
         judges = sorted(self.panel, key=lambda judge: judge.model)
         return {
             "judges": [{"model": judge.model, **judge.request_fields()} for judge in judges],
@@ -144,7 +144,7 @@ class JudgeSettings(RewardSettings):
         }
 
     def _reward_fingerprint(self) -> dict[str, JsonValue]:
-        """Only what is in use, so that a fingerprint saved before a setting existed still matches."""
+        """Give only the settings in use, so that a fingerprint saved before one existed still matches."""
         used: dict[str, JsonValue] = {}
         if self.reward_weights != RewardWeights(criteria=1):
             used["reward_weights"] = self.reward_weights.model_dump()
@@ -309,7 +309,7 @@ class Settings(JudgeSettings, SandboxSettings, RolloutSettings):
         return {**PRESETS.get(str(given.get("preset")), {}), **given}
 
     def agent_seconds(self) -> float | None:
-        """The shorter of the two limits on the agent's time."""
+        """Give the shorter of the two limits on the agent's time."""
         return min(filter(None, [(self.sandbox_minutes or 0) * 60, self.task_timeout]), default=None)
 
 

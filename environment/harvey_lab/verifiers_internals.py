@@ -49,11 +49,11 @@ else:
 
 
 def episode_json(episode: Episode) -> bytes:
-    """As a line of Verifiers' `traces.jsonl` holds it."""
+    """Encode an episode as a line of Verifiers' `traces.jsonl` holds it."""
     dumped: bytes = type_adapter(type(episode)).dump_json(episode, exclude_none=True)
     return dumped
 
 
 def take_back(runtime: vf.Runtime) -> None:
-    """A run marks the runtime that it is lent as borrowed, and Verifiers' Docker removes no such container."""
+    """Mark a runtime that was lent to a run as ours again, since Verifiers removes no borrowed container."""
     runtime.info.borrowed = False

@@ -67,7 +67,7 @@ class JudgedText:
         return "{" in self.text
 
     def says(self, text: str) -> bool:
-        """Whether the work has these words in this order, however they are spaced, quoted or escaped."""
+        """Say whether the work has these words in this order, however they are spaced, quoted or escaped."""
         return not (words := _words(text)).strip() or words in self._all_words
 
     def holds_object(self, found: "Found") -> bool:

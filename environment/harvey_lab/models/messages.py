@@ -126,10 +126,10 @@ def encode(value: object) -> bytes:
 
 
 def an_object(value: object) -> Json:
-    """The object in a field that should be one, or else an empty one."""
+    """Give the object in a field that should be one, or else an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def objects(value: object) -> list[Json]:
-    """The objects in a field that should be a list of them."""
+    """List the objects in a field that should be a list of them."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -101,6 +101,6 @@ class HarveyLabHarness(vf.Harness[HarveyLabHarnessConfig]):
         return vf.ProgramResult(exit_code=0, stdout="", stderr="")
 
     async def cleanup(self, trace: Trace, runtime: vf.Runtime) -> None:
-        """Verifiers calls this however the rollout ends, so it frees a sandbox that `finalize` never reached."""
+        """Free a sandbox that `finalize` never reached. Verifiers calls this however the rollout ends."""
         if rollout := getattr(trace.state, "rollout", None):
             await rollout.close()

@@ -123,7 +123,7 @@ class Training(Intercepted):
         return error.type in _POLICY_ERRORS and bool(self._trace.nodes or _AFTER_SAMPLING.search(error.traceback or ""))
 
     def _mend_last_reply(self) -> None:
-        """A call with half a surrogate pair stays on the trace, which could then not be saved. Its tokens are kept."""
+        """Take halves of surrogate pairs out of the last reply's calls, so that the trace can be saved."""
         for node in self._trace.nodes[-1:]:
             for call in getattr(node.message, "tool_calls", None) or ():
                 call.id, call.name, call.arguments = map(clean, (call.id, call.name, call.arguments))

@@ -119,7 +119,10 @@ class HarveyLabTask(vf.Task[HarveyLabData, RolloutState, HarveyLabTaskConfig]):
 
     @vf.reward
     async def lab_reward(self, trace: Trace) -> float:
-        """By default, the share of criteria passed. With a verdict missing, it raises and stays null."""
+        """Score the work: by default, the share of criteria passed.
+
+        With a verdict missing, it raises and stays null.
+        """
         load_keys()
         rollout = await self._rollout()
         rollout.work = rollout.work or migrated(Work, trace.info["work"])

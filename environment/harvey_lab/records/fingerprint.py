@@ -15,7 +15,7 @@ from lab_tools.versions import SKILLS
 
 
 def parser_part(settings: Settings, version: str = parse_doc.VERSION) -> dict[str, JsonValue]:
-    """`version` is that of the parser in the sandbox, which is the host's unless the user names an image."""
+    """Give the `parser` part. `version` is the sandbox's parser's, which is the host's unless an image is named."""
     return {"version": version} | _pick(settings, moving(Moves.READING))
 
 
@@ -28,7 +28,7 @@ def agent_part(settings: Settings, sandbox: str, tools: str, skills: str) -> dic
 
 
 def answer_part() -> dict[str, JsonValue]:
-    """The agent's part for an answer, which has no tools."""
+    """Give the `agent` part for an answer task, which has no tools."""
     return {"answer_prompt": versions.ANSWER_PROMPT}
 
 
@@ -49,19 +49,19 @@ def stock_harness_part(settings: Settings, harness: str, image: str) -> dict[str
 
 
 def versions_in(fingerprint: Fingerprint) -> dict[str, JsonValue]:
-    """By names such as `parser.version`."""
+    """Collect a fingerprint's versions, by names such as `parser.version`."""
     parts = ((name, getattr(fingerprint, name), keys) for name, keys in versions.VERSION_KEYS.items())
     return {f"{name}.{key}": part[key] for name, part, keys in parts for key in keys if key in part}
 
 
 def version_changes(now: Fingerprint, before: Fingerprint) -> list[str]:
-    """Each version that both name, and that differs, in words."""
+    """Describe each version that both fingerprints name, and in which they differ."""
     new, old = versions_in(now), versions_in(before)
     return [found for name in new if name in old for found in differences(new[name], old[name], name)]
 
 
 def with_versions(fingerprint: Fingerprint, source: Fingerprint, parts: Iterable[str]) -> Fingerprint:
-    """`fingerprint`, with the versions that `source` has in those parts."""
+    """Copy `fingerprint`, with the versions that `source` has in those parts."""
     update = {}
     for name in parts:
         taken = {key: value for key, value in getattr(source, name).items() if key in versions.VERSION_KEYS[name]}
@@ -70,7 +70,7 @@ def with_versions(fingerprint: Fingerprint, source: Fingerprint, parts: Iterable
 
 
 def departures(settings: Settings) -> list[str]:
-    """Each setting that can change a score and is not the standard's."""
+    """Describe each setting that can change a score and is not the standard's."""
     standard = Settings()
     found = [
         f"{name} is {_show(value)}, not {_show(getattr(standard, name))}"
@@ -87,7 +87,7 @@ def departures(settings: Settings) -> list[str]:
 
 
 def differences(now: JsonValue, before: JsonValue, name: str = "") -> Iterator[str]:
-    """Each leaf at which two values differ, in words."""
+    """Describe each leaf at which two values differ."""
     if isinstance(now, dict) and isinstance(before, dict):
         for key in {**now, **before}:
             yield from differences(now.get(key), before.get(key), f"{name}.{key}" if name else key)

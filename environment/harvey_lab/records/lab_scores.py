@@ -73,7 +73,7 @@ def is_score_file(name: str) -> bool:
 
 
 def score_files(folder: Path) -> list[Path]:
-    """A result's files of verdicts, one for each judge."""
+    """List a result's files of verdicts, one for each judge."""
     single = folder / "scores.json"
     if single.is_file():
         return [single]
@@ -103,7 +103,7 @@ def _read(path: Path, model: type[M]) -> M:
 
 
 def first_scores(folder: Path) -> LabScores:
-    """For what any judge's file says of the task and its cost. Blank where none can be read."""
+    """Read any judge's file, for what it says of the task and its cost. Blank where none can be read."""
     try:
         return next(map(read_scores, score_files(folder)), LabScores())
     except InputError:
@@ -111,7 +111,7 @@ def first_scores(folder: Path) -> LabScores:
 
 
 def lab_fields(results: tuple[CriterionResult, ...], reward: float) -> dict[str, Any]:
-    """The fields that our records share with LAB's file."""
+    """Give the fields that our records share with LAB's file."""
     passed = sum(result.verdict == "pass" for result in results)
     all_pass = passed == len(results) if results else reward >= 1
     return {

@@ -76,7 +76,7 @@ def _changes(old: BaseModel) -> Stored:
 
 
 def _declared(old: Fingerprint, *, answers: bool) -> Fingerprint:
-    """What 0.1.0 hashed, or left unsaid, is `v1`."""
+    """Give a fingerprint declared versions. What 0.1.0 hashed, or left unsaid, is `v1`."""
     judge = _unhashed(old.judge)
     if "judges" in judge:
         judge = {"graders": "v1"} | ({"answer_graders": "v1"} if answers else {}) | judge

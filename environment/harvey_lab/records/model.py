@@ -91,7 +91,7 @@ class Coverage(Frozen):
 
     @classmethod
     def of(cls, names: Collection[str], lengths: Mapping[str, int], given: Mapping[str, int]) -> "Coverage":
-        """`lengths` and `given` are each document's characters: in all, and those that the agent got."""
+        """Measure the coverage. `lengths` and `given` are each document's characters: in all, and as given."""
 
         def count(some: Collection[str]) -> dict[str, Any]:
             return {
@@ -225,7 +225,7 @@ class RolloutRecord(Frozen):
 
 
 def has_answers(groups: dict[str, dict[str, str]]) -> bool:
-    """Whether any of these tasks is an answer task, as each that has a suite is."""
+    """Say whether any of these tasks is an answer task, as each that has a suite is."""
     return any("suite" in each for each in groups.values())
 
 

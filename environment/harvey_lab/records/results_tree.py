@@ -25,7 +25,7 @@ class Result:
 
 
 def find_results(root: Path, task_ids: Collection[str] = ()) -> list[Result]:
-    """Every result at or under `root`, in path order.
+    """Find every result at or under `root`, in path order.
 
     Upstream's layout is `<task id>/<model>/<timestamp>/` and doc.haus's is `<run id>/<task id>/`. A task id has
     any number of parts, so it is taken from `task_ids`, else from the result's own `scores.json`, else from its depth.
@@ -47,7 +47,10 @@ def find_results(root: Path, task_ids: Collection[str] = ()) -> list[Result]:
 
 
 def _has_two_judges(files: list[str], folders: list[str]) -> bool:
-    """A folder of results may hold someone's `scores_summary.json`, so with no dual file it must be a leaf."""
+    """Recognise a result that two judges scored.
+
+    A folder of results may hold someone's `scores_summary.json`, so with no dual file it must be a leaf.
+    """
     return "scores_dual.json" in files or (not folders and any(map(is_score_file, files)))
 
 
@@ -68,7 +71,7 @@ def _identify(folder: Path, root: Path, task_ids: Collection[str]) -> Result:
 
 
 def _match(folder: Path, task_ids: Collection[str]) -> Result | None:
-    """The longest task id that the path holds, nearest its end."""
+    """Find the longest task id that the path holds, nearest its end."""
     parts = folder.parts[1:]
     for end in range(len(parts), 0, -1):
         for start in range(end):

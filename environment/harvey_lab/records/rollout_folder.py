@@ -110,7 +110,7 @@ class RolloutFolder:
         return load(self.path / "work.json", Work)
 
     def save_work(self, work: Work) -> None:
-        """The deliverables reach the disk first, since `work.json` says that they are there."""
+        """Save `work.json`. The deliverables reach the disk first, since it says that they are there."""
         for path in regular_files(self.output):
             with path.open("rb") as file:
                 os.fsync(file.fileno())

@@ -47,7 +47,7 @@ class FoundRollout(RolloutFolder):
         return record and record.model_copy(update={"rollout": self.number, "model": self.began.model or record.model})
 
     def _record_elsewhere(self) -> RolloutRecord | None:
-        """Where Verifiers kept the turns, only its episode may say why the rollout failed."""
+        """Read the record from the episode, which is all that may say why a stock harness's rollout failed."""
         if self.has_work or not self.episode_file.exists() or not (episode := self.episode()):
             return None
         return _record_of(episode).model_copy(update={"cost": read_ledger(self.ledger)})
@@ -87,7 +87,7 @@ Found = dict[tuple[str, int], FoundRollout]
 
 
 def find_rollouts(path: Path) -> Found:
-    """By task id and number, in the order in which they began."""
+    """Find a folder's rollouts, and number each task's in the order in which they began."""
     found: list[FoundRollout] = [*_in_traces(path)] or [*_in_save_dir(path / "rollouts")]
     numbers: Counter[str] = Counter()
     numbered = {}
@@ -201,7 +201,7 @@ def _record_of(episode: dict[str, Any]) -> RolloutRecord:
 
 
 def describe_found(path: Path, found: Found) -> Manifest:
-    """Where rollouts differ in their model or settings, the latest speaks for the run; in their source, the most."""
+    """Make a manifest for found rollouts, with the latest one's model and settings, and the commonest source."""
     rollouts = list(found.values())
     by_task = dict(found.keys())
     latest = next((each for each in reversed(rollouts) if each.began.model), rollouts[-1]).start()
@@ -252,7 +252,7 @@ def describe_found(path: Path, found: Found) -> Manifest:
 
 
 def _fingerprint(rollouts: list[FoundRollout], records: list[RolloutRecord]) -> Fingerprint:
-    """That of the latest record of each kind, merged. Unjudged work knows how it was played and read."""
+    """Merge the fingerprints of the latest record of each kind. With none, take what the latest work says."""
     merged = Fingerprint()
     fingerprints = list({record.kind: record.fingerprint for record in reversed(records)}.values())
     if not any(each.parser for each in fingerprints):

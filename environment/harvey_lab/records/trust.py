@@ -34,7 +34,7 @@ def sign(settings: Mapping[str, Any]) -> str:
 
 
 def _make_secret(path: Path) -> None:
-    """Processes that start together must end up with the same one, so it is linked into place and never replaced."""
+    """Make the secret. It is linked into place and never replaced, so that processes that start together share one."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     draft = path.with_name(secrets.token_hex(8))
     draft.touch(mode=0o600)

@@ -254,7 +254,7 @@ def save_comparison(
 
 
 def _reasons(splits: Sequence[Split], sides: Sequence[Side]) -> list[list[str]]:
-    """For each criterion, fetch its wording and then each run's reason, reading each rollout once."""
+    """Fetch each criterion's wording and then each run's reason, reading each rollout once."""
     reasons = [[""] * (1 + len(sides)) for _ in splits]
     for column, side in enumerate(sides):
         wanted: dict[tuple[str, int], list[int]] = {}

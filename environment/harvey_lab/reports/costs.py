@@ -165,7 +165,7 @@ def cost_table(manifest: Manifest, outcomes: Sequence[Outcome], by: CostKey) -> 
 
 
 def to_csv(table: CostTable) -> str:
-    """One line a row and no total, so that a column can be summed. An unknown amount is the word `unknown`."""
+    """Write the rows as CSV, with no total, so that a column can be summed. An unknown amount is `unknown`."""
     keys = ["task", "rollout"] if table.by == "rollout" else [table.by]
     out = io.StringIO()
     writer = csv.DictWriter(out, [*keys, *_cells(table.total)], lineterminator="\n")
@@ -189,7 +189,7 @@ def _cells(bill: Bill) -> dict[str, str]:
 
 
 def _sum(amounts: Sequence[float | None]) -> tuple[float | None, float]:
-    """The total, and the part of it that is known."""
+    """Give the total, and the part of it that is known."""
     known = fsum(amount for amount in amounts if amount is not None)
     return (None if None in amounts else known), known
 

@@ -68,7 +68,7 @@ def markdown_blocks(text: str, *, from_office: bool) -> list[tuple[str, Tree]]:
 
 @cache
 def _parser(from_office: bool) -> "MarkdownIt":
-    """Links, pictures and HTML are left off, so they stay as they were typed."""
+    """Make the Markdown parser. Links, pictures and HTML are left off, so they stay as they were typed."""
     from markdown_it import MarkdownIt
 
     rules = ["heading", "list", "table", "blockquote", "emphasis", "strikethrough", "escape"]

@@ -130,7 +130,7 @@ def _row(outcome: Outcome, run: RunFolder) -> dict[str, object]:
 def _blobs(
     folder: RunFolder, outcomes: Sequence[Outcome], room: int, whole: Collection[str]
 ) -> Iterator[tuple[int, Blob]]:
-    """Each rollout gets its share of the room that those before it left. The tasks in `whole` come on top."""
+    """Pack each rollout into its share of the room that those before it left. The tasks in `whole` come on top."""
     ran = [(position, outcome.record) for position, outcome in enumerate(outcomes) if outcome.status != "not_run"]
     density, weight_left = FIRST_DENSITY, sum(_weight(slim) for _, slim in ran)
     for position, slim in ran:

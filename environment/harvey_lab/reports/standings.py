@@ -244,7 +244,7 @@ def _read_tree(path: Path, name: str) -> Side:
 
 
 def _gap(folder: Path, panel: dict[Path, LabScores]) -> str | None:
-    """Why a result has no score."""
+    """Say why a result has no score."""
     if not panel:
         return f"{folder} has no scores.json"
     for file, scores in panel.items():

@@ -61,7 +61,7 @@ def print_table(
     total: Sequence[str] = (),
     text: int = 1,
 ) -> None:
-    """The first `text` columns are words, which fold on a narrow terminal. The rest are figures, which never do."""
+    """Print a table whose first `text` columns fold on a narrow terminal. The rest are figures, which never do."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     cells = [[Text(printable(cell)) for cell in row] for row in rows]
     for position, heading in enumerate(headings):
@@ -168,7 +168,7 @@ def _bill(bill: Bill) -> str:
 
 
 def _columns(bill: Bill) -> dict[str, Tokens | SandboxTime]:
-    """The bill's parts by heading, with compaction beside the model, of which it is a part."""
+    """Give the bill's parts by heading, with compaction beside the model, of which it is a part."""
     notes = {"Of which\ncompaction": bill.compaction} if bill.compaction else {}
     return {"Model": bill.model, **notes, **{name.capitalize(): part for name, part in bill.parts.items()}}
 

@@ -185,7 +185,7 @@ def open_rollout_async(
     save_dir: StrPath | None = None,
     **arguments: Any,
 ) -> AsyncRollout:
-    """`open_rollout`, for `async with` or `await`."""
+    """Open a task as `open_rollout` does, for `async with` or `await`."""
     return AsyncRollout(task, tasks, split, model, save_dir, arguments)
 
 
@@ -227,7 +227,7 @@ def score_folder(
     split: str | None = None,
     **arguments: Any,
 ) -> RolloutRecord:
-    """`score_folder_async`, blocking. It may be called from any thread, even one that runs an event loop."""
+    """Score a folder as `score_folder_async` does. Any thread may call this, even one that runs an event loop."""
     return run_blocking(score_folder_async(folder, task, tasks=tasks, split=split, **arguments))
 
 
@@ -239,7 +239,7 @@ It is kept by process id, since a forked process has the loop but not its thread
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    """It may be called from any thread, even one that runs an event loop."""
+    """Run a coroutine on our event loop, and wait for it. Any thread may call this, even one that runs a loop."""
     future = submit(coroutine)
     try:
         return future.result()
@@ -252,7 +252,7 @@ def submit(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
 
 
 def _loop() -> asyncio.AbstractEventLoop:
-    """Threads that ask at once may each make a loop, but all get the one that was kept."""
+    """Give this process's loop. Threads that ask at once may each make one, but all get the one that was kept."""
     if (loop := _loops.get(os.getpid())) is None:
         made = asyncio.new_event_loop()
         if (loop := _loops.setdefault(os.getpid(), made)) is made:

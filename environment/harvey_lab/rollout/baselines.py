@@ -12,7 +12,7 @@ BASELINES = ("oracle", "nop")
 
 
 def needs_judge(model: str) -> bool:
-    """`nop` hands in nothing, which fails every criterion without a call."""
+    """Say whether the model's work needs a judge. `nop` hands in nothing, which fails with no call."""
     return model != "nop"
 
 

@@ -92,7 +92,10 @@ class Model:
         return self._rollout.settings.context_window or await self.route.client.context_window(self._base)
 
     async def ask(self, messages: Sequence[Message], *, can_shorten: bool = False, for_notes: bool = False) -> Reply:
-        """Raises `RolloutOver` for what the model brought on itself, and `LabError` for any other failure."""
+        """Get a reply.
+
+        Raises `RolloutOver` for what the model brought on itself, and `LabError` for any other failure.
+        """
         request, self._is_compacting = replace(self._base, messages=messages), for_notes
         try:
             reply = await self._call(self.route.send, request)

@@ -23,7 +23,10 @@ def opening(
     documents: Mapping[str, str],
     guidance: str | None,
 ) -> list[Message]:
-    """`facts` is None in a runtime that is not ours. `guidance` is Verifiers' `system_prompt`, used as a skill is."""
+    """Write the opening messages.
+
+    `facts` is None in a runtime that is not ours. `guidance` is Verifiers' `system_prompt`, used as a skill is.
+    """
     skill = load_skill(settings.skill) if settings.skill else None
     if guidance is not None:
         skill = Skill(name="system_prompt", digest="", text=guidance)

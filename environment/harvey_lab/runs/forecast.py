@@ -112,7 +112,7 @@ def _sub_calls(document_bytes: int, request: RunRequest, prices: Prices, pilot: 
 
 
 def _check(document_bytes: int, request: RunRequest, prices: Prices) -> Spend:
-    """Two calls for each part of a memo. Whole sources are read from the cache after the first; passages never are."""
+    """Forecast the checker's two calls for each part of a memo. Whole sources are cached; passages never are."""
     (checker,) = request.settings.for_checker().panel
     shares = WindowShares(document_bytes, room_for(request.settings))
     parts = math.ceil(4 * MEMO_TOKENS / shares.part_chars)
@@ -123,7 +123,7 @@ def _check(document_bytes: int, request: RunRequest, prices: Prices) -> Spend:
 
 
 def _assumed(task: LabTask, document_bytes: int, request: RunRequest, questions: int) -> tuple[Spend, float, Spend]:
-    """The model's mean call, the number of those, and the judge's mean call, at an endpoint that caches."""
+    """Guess the model's mean call, the number of those, and the judge's mean call, at an endpoint that caches."""
     read = min(document_bytes // 4, 150_000)
     if isinstance(task, AnswerTask):
         return _call(1_000 + read, 0, 600), answers.needs_model(task), _call(2_500 + read, 0, 500)
@@ -143,7 +143,7 @@ def _mean_call(total: Spend, keep_price: bool) -> Spend:
 
 
 def _priced(call: Spend, prices: Prices, address: ModelAddress, *, whole_history: bool) -> Spend:
-    """Unless a pilot has paid for such a call already."""
+    """Price a call, unless a pilot has paid for such a call already."""
     if call.dollars is not None:
         return call
     model, base_url, api = address.model, address.base_url, address.settled_api

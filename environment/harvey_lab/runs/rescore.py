@@ -75,7 +75,7 @@ def waiting_for_verdicts(run: RunFolder) -> list[Key]:
 async def finish_scoring(
     folder: RunFolder, source: Source | None, settings: Settings, options: RunOptions, progress: Progress
 ) -> Outcome:
-    """The judge may still be changed here if it has scored nothing, as after `--no-score`."""
+    """Judge what a run has left unjudged. The judge may be changed if it has scored nothing, as after `--no-score`."""
     manifest = await _rejudged(folder, source, settings, progress)
     # Work keeps the text of the parser that read it, whichever version is installed now.
     fingerprint = with_versions(manifest.fingerprint, folder.manifest.fingerprint, ["parser"])
@@ -89,7 +89,7 @@ async def finish_scoring(
 async def judge_again(
     old: RunFolder, output: Path, source: Source | None, settings: Settings, options: RunOptions, progress: Progress
 ) -> Outcome:
-    """The old folder is only read. The new one keeps its date, since that is when the work was done."""
+    """Judge a run's work into a new folder, which keeps the old one's date. The old folder is only read."""
     before = old.manifest
     manifest = await _rejudged(old, source, settings, progress)
     manifest = manifest.model_copy(update={"run_id": new_run_id(before.model), "judged_from": before.run_id})

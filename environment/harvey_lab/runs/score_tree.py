@@ -28,7 +28,7 @@ _AGENT: dict[str, JsonValue] = {"harness": "another agent's results tree"}
 
 
 def check_tree(tree: Path) -> None:
-    """Needs no tasks, so a wrong path is found before they are downloaded."""
+    """Refuse a folder that holds no results. This needs no tasks, so it can come before their download."""
     if not any(result.has_output for result in find_results(tree)):
         raise InputError(f"{tree} is neither a run folder (it has no run.json) nor a results tree (it has no output/).")
 
@@ -36,7 +36,10 @@ def check_tree(tree: Path) -> None:
 async def score_tree(
     tree: Path, output: Path | None, source: Source, settings: Settings, options: RunOptions, progress: Progress
 ) -> list[Outcome]:
-    """Without `output`, the run folders go inside the tree, and each result that has no `scores.json` gains one."""
+    """Score each agent of a results tree into a run folder of its own.
+
+    Without `output`, the run folders go inside the tree, and each result that has no `scores.json` gains one.
+    """
     found = find_results(tree, source.areas)
     results = [result for result in found if result.has_output]
     if bare := [result.folder for result in found if not result.has_output]:
@@ -116,7 +119,7 @@ def _origin(result: Result) -> str:
 
 
 def _recorded_cost(result: Path) -> Cost:
-    """The tokens and time that the result's own `scores.json` reports. Their price is not known."""
+    """Read the tokens and time that the result's own `scores.json` reports. Their price is not known."""
     counts = {"input_tokens", "output_tokens"}
     cost = first_scores(result).cost or Cost()
     model = Spend(dollars=None, **cost.model_dump(include=counts))

@@ -83,7 +83,7 @@ class TraceFile:
                 raise
 
     def _id(self, task_id: str, number: int) -> str:
-        """Known from the rollout alone, so that a line is recognised without being parsed."""
+        """Make an episode's id from the rollout alone, so that its line is recognised without being parsed."""
         return hashlib.sha256(f"{self._run.manifest.run_id}/{task_id}/{number}".encode()).hexdigest()[:32]
 
 

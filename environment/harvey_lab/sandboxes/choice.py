@@ -17,7 +17,7 @@ _readying = threading.Lock()  # not asyncio's, since callers may be on different
 
 
 async def get_launcher(settings: SandboxSettings, say: Callable[[str], None] = _log.info) -> Launcher:
-    """A launcher that has started a sandbox here. Raises `SandboxUnavailableError` with the remedy."""
+    """Give a launcher that has started a sandbox here. Raises `SandboxUnavailableError` with the remedy."""
     key = _key(settings)
     while key not in _ready:
         if not _readying.acquire(blocking=False):
@@ -69,7 +69,7 @@ async def _choose(settings: SandboxSettings, say: Callable[[str], None]) -> Laun
 
 
 def _allow_many_open_files() -> None:
-    """A rollout holds several descriptors, and the usual soft limit of 1,024 is spent long before the memory is."""
+    """Raise the limit on open files. A rollout holds several, and the usual 1,024 go long before the memory does."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

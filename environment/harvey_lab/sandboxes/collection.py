@@ -116,7 +116,7 @@ async def _collect_foreign(
 
 
 def _choose(entries: list[OutputEntry], request: CollectRequest) -> tuple[dict[str, OutputEntry], list[str]]:
-    """The entry that counts for each name, and the near misses of the names that have none."""
+    """Choose the entry that counts for each name, and the near misses of the names that have none."""
     by_path = {entry.path: entry for entry in entries}
     chosen = {name: by_path[path] for name in request.names if (path := f"{layout.OUTPUT}/{name}") in by_path}
     strays = [entry.path for entry in entries if entry.kind == "file" and entry not in chosen.values()]
@@ -175,7 +175,7 @@ def _parsed(name: str, reply: bytes) -> Deliverable:
 
 
 def _printable(text: str) -> str:
-    """Without the lone surrogates that stand for a file name's stray bytes, which no JSON writer accepts."""
+    """Replace the lone surrogates that stand for a file name's stray bytes, which no JSON writer accepts."""
     return text.encode(errors="replace").decode()
 
 
@@ -184,7 +184,7 @@ _DOCUMENT_SUFFIXES = {".docx", ".doc", ".xlsx", ".xls", ".csv", ".md", ".txt", "
 
 
 def near_misses(absent: Sequence[str], strays: Sequence[str]) -> list[str]:
-    """For each absent name, the stray path that was most likely meant as it: in another folder, or spelt otherwise."""
+    """Find the stray path that was most likely meant as each absent name: in another folder, or spelt otherwise."""
     found: list[str] = []
     for name in absent:
         suffixes = _DOCUMENT_SUFFIXES | {_suffix(name)}
@@ -199,7 +199,7 @@ def near_misses(absent: Sequence[str], strays: Sequence[str]) -> list[str]:
 
 
 def best_effort(absent: Sequence[str], strays: Sequence[str]) -> dict[str, str]:
-    """A file for each absent name: one of that name, else the only one of its type, else the one most like it."""
+    """Pick a file for each absent name: one of that name, else the only one of its type, else the most alike."""
     left, chosen = list(strays), {}
     for name in absent:
         if path := next((path for path in left if PurePosixPath(path).name == name), None):

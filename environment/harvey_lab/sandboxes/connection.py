@@ -35,10 +35,10 @@ class Channel(Protocol):
         """Write all of `data`. Any exception means that the stream has ended."""
 
     async def receive(self) -> bytes:
-        """The next bytes of stdout, never of stderr. Empty, or any exception, at the end of the stream."""
+        """Read the next bytes of stdout, never of stderr. Nothing, or any exception, means the end of the stream."""
 
     async def diagnose(self) -> Diagnosis:
-        """Called at most once, before `close`, after the stream ended or the server fell silent."""
+        """Say why the stream ended or the server fell silent. Called at most once, before `close`."""
 
     async def close(self) -> None:
         """End the sandbox and free all that it holds. Called once; does not raise."""
@@ -80,7 +80,7 @@ class Connection:
         self._ask_error: Exception | None = None
 
     async def request(self, header: frames.Header, body: bytes = b"", seconds: float = 0) -> frames.Frame:
-        """The reply to one request that the server bounds to `seconds`. Its refusal is raised as `ToolError`."""
+        """Send a request that the server bounds to `seconds`, and give its reply. A refusal raises `ToolError`."""
         async with self._turn:
             reply = None if self._stopped else await self._exchange(header, body, seconds)
             if reply is None:
@@ -215,7 +215,7 @@ class Starter(ABC):
         """Run `server_command` in a new sandbox. Raises `SandboxLostError`; leaks nothing if cancelled."""
 
     def is_damaged(self) -> bool:
-        """Blocks. Whether files on the host that its sandboxes run on have been damaged."""
+        """Say whether the host's files that its sandboxes run on have been damaged. Blocks."""
         return False
 
     @property
@@ -233,7 +233,7 @@ async def connect(
     skill: Mount | None = None,
     only: Iterable[str] | None = None,
 ) -> Connection:
-    """A sandbox that is ready for tools. With `only`, other documents may be left out."""
+    """Start a sandbox that is ready for tools. With `only`, other documents may be left out."""
     texts_at = layout.MOUNTED_TEXTS if launcher.can_mount else layout.SENT_TEXTS
     mounts = tuple(Mount(source, at) for source, at in ((documents, layout.DOCUMENTS), (texts, texts_at)) if source)
     mounts += (skill,) if skill else ()

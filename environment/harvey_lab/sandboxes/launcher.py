@@ -27,7 +27,7 @@ AGENT_UID = 10_001
 def server_command(
     python: str = "python3", *, uid: int = AGENT_UID, processes: int | None = None, memory_mb: int | None = None
 ) -> list[str]:
-    """The command that starts the server, which must run as root or as PID 1. As root it drops to `uid`.
+    """Give the command that starts the server, which must run as root or as PID 1. As root it drops to `uid`.
 
     `processes` and `memory_mb` become rlimits, for launchers that have no cgroup. The kernel counts processes by
     uid, across containers, so give `processes` only where no other sandbox has the same one.
@@ -43,7 +43,7 @@ class Launcher(Starter):
         self.facts = await find_facts(self)
 
     async def open(self, documents: Documents | None, settings: SandboxSettings, skill: Skill | None = None) -> Sandbox:
-        """A new sandbox that holds `documents`. The first for a set of documents also parses them into the cache."""
+        """Open a sandbox that holds `documents`. The first for a set of documents also parses them into the cache."""
         # The host describes the tools to the model and the sandbox runs them, so the two must agree.
         if self.facts.tools_version != TOOLS:
             raise SandboxUnavailableError(
@@ -63,7 +63,7 @@ _UNFILTERED = "No system-call filter could be installed on this kind of machine.
 
 
 async def find_facts(launcher: Starter) -> SandboxFacts:
-    """Always starts a sandbox. The inventory, which takes seconds, is kept until the launcher's revision changes."""
+    """Start a sandbox and see what it holds. That takes seconds, so it is kept until the revision changes."""
     try:
         connection = await connect(launcher, SandboxSettings())
         try:
@@ -79,7 +79,7 @@ async def find_facts(launcher: Starter) -> SandboxFacts:
 
 
 async def _try_a_command(connection: Connection) -> None:
-    """In a rollout a failed call is the model's mistake, so a sandbox that can run nothing would give zeros."""
+    """Prove that commands run. A failed call is the model's mistake, so a sandbox that runs none would give zeros."""
     request = {"op": "call", "tool": "bash", "arguments": {"command": "echo ready"}}
     _, said = await connection.request(request, seconds=SandboxSettings().bash_timeout)
     if said.strip() != b"ready":

@@ -29,7 +29,7 @@ class OutputEntry(NamedTuple):
 
 
 def worth_keeping(entries: Sequence[OutputEntry], first: Sequence[str]) -> list[OutputEntry]:
-    """The files at the paths `first`, then as many of the output folder's other files as the bounds allow."""
+    """Pick the files at the paths `first`, then as many of the output folder's other files as the bounds allow."""
     files = [
         entry
         for entry in entries
@@ -66,7 +66,7 @@ class ForeignOutput:
 
 
 def from_folder(folder: Path, names: Sequence[str]) -> ForeignOutput:
-    """An absent folder, or a link in its place, is an empty one."""
+    """List a folder on the host. An absent folder, or a link in its place, is an empty one."""
     output = ForeignOutput()
     folders = deque([""] if folder.is_dir() and not folder.is_symlink() else [])
     try:
@@ -84,7 +84,7 @@ def from_folder(folder: Path, names: Sequence[str]) -> ForeignOutput:
 
 
 def from_archive(tar: bytes, names: Sequence[str]) -> ForeignOutput:
-    """Nothing is extracted on the host. What follows a damaged part of the archive is absent."""
+    """List a tar, extracting nothing on the host. What follows a damaged part of it is absent."""
     members: dict[str, tarfile.TarInfo] = {}
     # tarfile meets damage with many kinds of exception, and none of them may become an error of ours.
     with suppress(Exception), tarfile.open(fileobj=io.BytesIO(tar), mode="r:") as archive:

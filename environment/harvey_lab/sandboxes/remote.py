@@ -54,7 +54,7 @@ _WEAKER_BY_SERVICE = {
 
 
 async def remote_launcher(settings: SandboxSettings, say: Callable[[str], None]) -> "RemoteLauncher":
-    """Contacts nothing. Raises `SandboxUnavailableError` naming all that is missing."""
+    """Make a hosted launcher, contacting nothing. Raises `SandboxUnavailableError` naming all that is missing."""
     if missing := _missing(settings):
         raise SandboxUnavailableError(f"The {settings.sandbox} sandbox cannot start. " + " ".join(missing))
     if settings.sandbox == "modal" and not os.environ.get(_MODAL_BUILDER_VARIABLE):
@@ -64,7 +64,7 @@ async def remote_launcher(settings: SandboxSettings, say: Callable[[str], None])
 
 
 def runtime_config(settings: SandboxSettings) -> RuntimeConfig:
-    """An empty allow-list, and so no way out at all: the loop is on the host, and needs no tunnel."""
+    """Configure a hosted sandbox with an empty allow-list: the loop is on the host, so it needs no way out."""
     limits = Limits()
     assert limits.memory_mb is not None
     shared: dict[str, object] = {

@@ -53,7 +53,7 @@ class DocumentTexts(Mapping[str, str]):
 async def source_texts(
     launcher: Starter, documents: Documents, settings: SandboxSettings, *, hidden: bool = True
 ) -> Mapping[str, str]:
-    """The text of each document that has any. With `hidden`, hidden content is there too, labelled."""
+    """Give the text of each document that has any. With `hidden`, hidden content is there too, labelled."""
     if not documents.files:
         return {}
     return DocumentTexts(await texts_folder(launcher, documents, settings, hidden=hidden))
@@ -62,7 +62,7 @@ async def source_texts(
 async def texts_folder(
     launcher: Starter, documents: Documents, settings: SandboxSettings, *, hidden: bool = True
 ) -> Path:
-    """The folder of these documents' texts. What it lacks, or holds damaged, is parsed again."""
+    """Give the folder of these documents' texts. What it lacks, or holds damaged, is parsed again."""
     filling = _Filling(launcher, documents, settings, hidden)
     if not is_trusted(folder := filling.folder):
         async with locked(filling.root / "locks" / documents.digest):

@@ -83,7 +83,7 @@ async def _sources(stored: StoredTask, settings: Settings) -> Sources:
 async def check_work(
     rubric: Rubric, deliverables: Sequence[Deliverable], sources: Sources, settings: JudgeSettings, journal: Journal
 ) -> Findings:
-    """Raises `JudgeError` if any part of the work is left unchecked. Answers and spend go to `journal`."""
+    """Check some work, saving answers and spend in `journal`. Raises `JudgeError` if any part is left unchecked."""
     spans = await asyncio.to_thread(statements, deliverables, sources.texts)
     if not spans:
         return Findings()

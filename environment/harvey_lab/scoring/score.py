@@ -33,7 +33,7 @@ Label = Mapping[str, object] | None
 async def try_scoring(
     stored: StoredTask, work: Work, settings: Settings, journal: Journal, label: Label = None
 ) -> tuple[RolloutRecord, LabError | None]:
-    """The scored record; or an `unjudged` one that says what failed, and that failure."""
+    """Give the scored record; or else an `unjudged` one that says what failed, and that failure."""
     try:
         return await score_work(stored, work, settings, journal, label), None
     except LabError as error:
@@ -44,7 +44,7 @@ async def try_scoring(
 async def score_work(
     stored: StoredTask, work: Work, settings: Settings, journal: Journal, label: Label = None
 ) -> RolloutRecord:
-    """The scored record. Raises `JudgeError` if any criterion is left with no verdict."""
+    """Score the work. Raises `JudgeError` if any criterion is left with no verdict."""
     task, findings = as_scored(stored.task, settings), None
     if isinstance(task, AnswerTask):
         documents = await document_texts(stored, settings)
@@ -93,7 +93,7 @@ async def _with_users_reward(record: RolloutRecord, name: str) -> RolloutRecord:
 
 
 def unscored_record(stored: StoredTask, work: Work, settings: Settings, journal: Journal) -> RolloutRecord:
-    """All that is known of a rollout without its verdicts."""
+    """Record all that is known of a rollout without its verdicts."""
     task = stored.task
     cost = work.cost + journal.cost
     return RolloutRecord(
@@ -156,7 +156,7 @@ def _work_metrics(work: Work) -> dict[str, float]:
 
 
 def cost_metrics(cost: Cost, *, has_sub_model: bool = False) -> dict[str, float]:
-    """A price that is unknown has no metric, so that no average takes it for 0."""
+    """Turn a cost into metrics. A price that is unknown has none, so that no average takes it for 0."""
     metrics: dict[str, float | None] = {"lab_cost_usd": cost.dollars, "lab_sandbox_cost_usd": cost.sandbox.dollars}
     payers = {"model": cost.model, "judge": cost.judge} | ({"checker": cost.checker} if cost.checker.calls else {})
     payers |= {"sub": cost.sub_model} if has_sub_model or cost.sub_model.calls else {}

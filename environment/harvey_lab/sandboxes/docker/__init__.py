@@ -71,7 +71,7 @@ class ContainerChannel:
 
 
 def _diagnose(engine: Engine, name: str, ended: bool) -> Diagnosis:
-    """A container that has exited is removed at once, so its story is read from the engine's events."""
+    """Find out why a container stopped from the engine's events, since one that has exited is removed at once."""
     if ended:
         with suppress(EngineError), engine.api() as api:
             api.wait(name, timeout=10, condition="removed")
@@ -126,7 +126,7 @@ def engine_answers() -> bool:
 
 
 async def docker_launcher(settings: SandboxSettings, say: Callable[[str], None]) -> "DockerLauncher":
-    """Builds the image if the engine lacks it. Raises `SandboxUnavailableError`."""
+    """Make the launcher, building the image if the engine lacks it. Raises `SandboxUnavailableError`."""
     engine = await in_thread(Engine.connect)
     image = await _abandonable(lambda: _choose_image(engine, settings.sandbox_image, say))
     try:
@@ -167,7 +167,7 @@ class DockerLauncher(Launcher):
         return await self._run(server_command(), mounts)
 
     async def sees_host_files(self) -> bool:
-        """Whether a container can read our cache. The engine's address does not tell: behind a local socket there
+        """Test whether a container can read our cache. The engine's address does not tell: behind a local socket there
         may be a virtual machine, or the host of the container that we are in."""
         cache_dir().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache_dir(), prefix="mount-check-") as name:
@@ -219,7 +219,7 @@ class DockerLauncher(Launcher):
         return ContainerChannel(self.engine, self.reaper, name, reader, writer)
 
     def _config(self, command: list[str], mounts: tuple[Mount, ...]) -> dict[str, Any]:
-        """In the engine's own terms. The SDK's builder would add the user's proxy settings, passwords included."""
+        """Describe a container in the engine's own terms. The SDK's builder would add the user's proxy passwords."""
         limits = self.limits
         memory = (limits.memory_mb or 0) * MB
         scratch = "rw,exec,nosuid,nodev,mode=1777,size={}m"
@@ -278,7 +278,7 @@ def _choose_image(engine: Engine, name: str | None, say: Callable[[str], None]) 
 
 
 async def _abandonable(build: Callable[[], Image]) -> Image:
-    """In a daemon thread, so that Ctrl-C does not wait minutes for it. The engine drops a build whose client left."""
+    """Build in a daemon thread, so that Ctrl-C need not wait for it. The engine drops a build whose client left."""
     result: Future[Image] = Future()
 
     def work() -> None:

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 @cache
 def _threads(pid: int) -> ThreadPoolExecutor:
-    """The SDK blocks. In threads of its own, a burst of starts cannot hold up the loop's name lookups and file reads.
+    """Give the SDK, which blocks, threads of its own, so that a burst of starts holds up no other work.
 
     A pool for each process, since a forked child inherits a pool but not its threads.
     """
@@ -56,7 +56,7 @@ class Engine:
 
     @classmethod
     def connect(cls) -> "Engine":
-        """The user's engine, having answered. Blocks; raises `SandboxUnavailableError` with the remedy."""
+        """Reach the user's engine. Blocks; raises `SandboxUnavailableError` with the remedy."""
         engine = _configured_engine()
         try:
             with engine.api(timeout=10) as api:
@@ -70,7 +70,7 @@ class Engine:
 
     @contextmanager
     def api(self, timeout: float | None = 120) -> Iterator[Any]:
-        """The SDK's low-level client, whose failures become `EngineError`.
+        """Open the SDK's low-level client, whose failures become `EngineError`.
 
         One for each use: a shared client keeps a pool for every URL, and closes pools under other threads.
         """
@@ -88,7 +88,7 @@ class Engine:
             raise self._unreachable(error) from error
 
     async def attach(self, container: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """A container's stdin, and its stdout and stderr in Docker's frames.
+        """Open a container's stdin, and its stdout and stderr in Docker's frames.
 
         The SDK's own attach socket blocks, and over TLS cannot be handed to an event loop.
         """
@@ -113,7 +113,7 @@ class Engine:
         return reader, writer
 
     def now(self) -> float:
-        """By the engine's clock, which in a virtual machine may be hours from ours. Blocks."""
+        """Read the engine's clock, which in a virtual machine may be hours from ours. Blocks."""
         with self.api(timeout=30) as api:
             return datetime.fromisoformat(api.info()["SystemTime"]).timestamp()
 

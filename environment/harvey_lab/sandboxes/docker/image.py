@@ -60,7 +60,7 @@ class Recipe:
         return f"{REPOSITORY}:{self.digest}"
 
     def archive(self) -> io.BytesIO:
-        """Owners, times and modes are fixed, since a wheel and a checkout differ in them."""
+        """Pack the build's context, with fixed owners, times and modes: a wheel and a checkout differ in them."""
         buffer = io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w") as tar:
             for name, content in sorted(self.context.items()):
@@ -113,7 +113,7 @@ def ensure_image(
 
 
 def pull_image(engine: Engine, name: str, say: Say) -> Image:
-    """The named image, from its registry unless the engine has it."""
+    """Find the named image, pulling it from its registry unless the engine has it."""
     image = find_image(engine, name)
     try:
         with engine.api(timeout=None) as api:
@@ -200,7 +200,7 @@ def _build(engine: Engine, recipe: Recipe, network: str | None, fresh: bool, say
 
 
 def _login(image: str, say: Say) -> dict[str, str]:
-    """The saved login for the image's registry. A public image needs none, so a broken helper stops nothing."""
+    """Read the saved login for the image's registry. A public image needs none, so a broken helper stops nothing."""
     from docker import auth, errors
 
     registry = auth.resolve_repository_name(image)[0]
@@ -216,7 +216,7 @@ def _login(image: str, say: Say) -> dict[str, str]:
 
 
 def _progress(events: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    """The lines of a build, pull or push. The engine reports a failure as one more event, after status 200."""
+    """Yield the lines of a build, pull or push. The engine reports a failure as one more event, after status 200."""
     for event in events:
         if failure := event.get("error") or event.get("errorDetail", {}).get("message"):
             raise EngineError(failure.strip())

@@ -38,14 +38,14 @@ class Reaper:
         weakref.finalize(self, _finish, engine, self._held, watcher, os.getpid())
 
     def new_name(self) -> str:
-        """For a container about to be created. Known beforehand, it can be removed even if the reply is lost."""
+        """Name a container before it is created, so that it can be removed even if the engine's reply is lost."""
         name = f"harvey-lab-{self.owner}-{uuid.uuid4().hex[:8]}"
         self._held.add(name)
         _holders[name] = self
         return name
 
     def remove(self, name: str) -> None:
-        """If the engine is away, this is tried again at exit: under `live-restore` its containers outlive it."""
+        """Remove a container; or at exit, if the engine is away: under `live-restore` its containers outlive it."""
         if self._engine.remove(name):
             self._held.discard(name)
             _holders.pop(name, None)

@@ -148,7 +148,7 @@ class LocalLauncher(Launcher):
         return not is_intact(self._runtime)
 
     def _mend_runtime(self) -> None:
-        """With a package gone, the parser would call a good deliverable corrupt."""
+        """Make the runtime again. With a package gone, the parser would call a good deliverable corrupt."""
         try:
             if prepare_runtime(other_user=bool(self._uids)).folder != self._runtime:
                 raise SandboxLostError(f"{self._runtime} is damaged, and the installation has changed. Start again.")
@@ -162,7 +162,7 @@ def _blames_apparmor(message: str) -> bool:
 
 
 def _spare_uids() -> range:
-    """Uids that root can give to sandboxes; none for other users. Drawn at random, they need no register."""
+    """List uids that root can give to sandboxes; none for other users. Drawn at random, they need no register."""
     if os.geteuid() != 0:
         return range(0)
     rows = [list(map(int, line.split())) for line in Path("/proc/self/uid_map").read_text().splitlines()]
@@ -252,7 +252,7 @@ class LocalChannel:
         return True
 
     def _remove_cgroups(self) -> None:
-        """The shell that would have done so may have been killed. A group goes only when its last process has."""
+        """Remove the groups, in case their shell was killed. A group goes only when its last process has."""
         deadline = time.monotonic() + _SECONDS_TO_DIE
         for folder in self._cgroups:
             while folder.exists() and time.monotonic() < deadline:

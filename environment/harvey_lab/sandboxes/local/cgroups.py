@@ -26,7 +26,7 @@ class Cgroups:
         return list(dict.fromkeys(parent / name for parent in self.parents.values()))
 
     def script(self, name: str, limits: Limits) -> str:
-        """A shell script that runs its arguments in new groups, then removes them.
+        """Write a shell script that runs its arguments in new groups, then removes them.
 
         The shell stays outside the groups and ends after the sandbox, so they go even if the host is killed.
         """
@@ -52,7 +52,7 @@ class Cgroups:
         return "\n".join([*lines, "exit $status"])
 
     def _spared(self, group: Path, limits: Limits) -> str:
-        """A shell test that the group's own limit killed nothing. Its count of kills includes the host's."""
+        """Write a shell test that the group's own limit killed nothing. Its count of kills includes the host's."""
         if self.unified:
             return f"! grep -qs '^oom [1-9]' {quote(str(group / 'memory.events'))}"
         peaks = join(str(group / f"memory.{kind}max_usage_in_bytes") for kind in ("", "memsw."))
@@ -77,7 +77,7 @@ class Cgroups:
 
 
 def find_cgroups(limits: Limits) -> Cgroups:
-    """The controllers with which a trial process could really be confined."""
+    """Find the controllers with which a trial process could really be confined."""
     with suppress(OSError):
         rows = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
         own = {controller: path.lstrip("/") for _, names, path in rows for controller in names.split(",")}

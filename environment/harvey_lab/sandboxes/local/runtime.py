@@ -49,7 +49,7 @@ class Runtime:
 
 
 def prepare_runtime(*, other_user: bool) -> Runtime:
-    """Blocking. `other_user` says that the sandbox will not run as the user who owns the installed Python."""
+    """Find or make the runtime. Blocks. `other_user` says that sandboxes will not run as the owner of Python."""
     distributions = _with_dependencies([*PACKAGES, _FOR_VISION])
     ours = {f"{_SITE}/{name}": _package_folder(name) for name in ("lab_tools", "parse_doc")}
     ours["skills"] = _package_folder("lab_image") / "skills"
@@ -155,13 +155,13 @@ def _make_venv(root: Path, python: Path, mounts: dict[str, Path]) -> None:
 
 
 def _compile_standard_library() -> None:
-    """uv's Pythons come uncompiled. Importing leaves the bytecode that a sandbox, being read-only, never could."""
+    """Compile the modules that a sandbox imports. uv's Pythons come uncompiled, and a sandbox cannot write."""
     modules = "runpy, lab_tools.server, lab_tools.search, wcmatch.glob, parse_doc.cli, docx, openpyxl"
     subprocess.run([sys.executable, "-I", "-c", f"import {modules}"], umask=0o022, capture_output=True, check=False)
 
 
 def _copy_python(root: Path, mounts: dict[str, Path]) -> None:
-    """For a Python that only its owner can read, as one installed under a strict umask is."""
+    """Copy a Python that only its owner can read, as one installed under a strict umask is."""
     for place, source in mounts.items():
         target = root / "python" / Path(place).relative_to(PYTHON_HOME)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -200,7 +200,7 @@ def file_system(runtime: Runtime, limits: Limits) -> list[str]:
 
 
 def private_places(shown: dict[str, Path]) -> list[str]:
-    """Where the user's own folders would appear in the sandbox, because they lie inside something that is mounted."""
+    """List where the user's own folders would appear in the sandbox, because they lie inside a mount."""
     package = Path(__file__).resolve().parents[2]
     checkout = [folder for folder in package.parents[:2] if (folder / "pyproject.toml").exists()]
     private = [Path.cwd(), Path.home(), cache_dir(), package.parent, *checkout, *map(Path, site.getsitepackages())]
@@ -216,5 +216,5 @@ def private_places(shown: dict[str, Path]) -> list[str]:
 
 
 def _parents(place: str) -> list[str]:
-    """Left to itself, bubblewrap may make a mount point's parents closed to other users."""
+    """Give the flags that make a mount point's parents, which bubblewrap might otherwise close to other users."""
     return [word for parent in reversed(Path(place).parents[:-1]) for word in ("--perms", "755", "--dir", str(parent))]
