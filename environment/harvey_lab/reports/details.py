@@ -29,6 +29,7 @@ WEIGHTS: dict[Section, int] = {"failed": 48, "work": 4, "notes": 2, "transcript"
 """How the room is shared when not everything fits."""
 LEAST_CHARACTERS = 3_000
 MOST_FILES = 200
+MOST_LOG_BYTES = 100_000
 FIRST_DENSITY = 2.0
 """A first guess at the characters of prose that fit in a byte, after gzip and base64."""
 _OVERDRAFT = 1.25  # The next rollouts make up for this much, which is cheaper than compressing twice.
@@ -108,6 +109,7 @@ class Detail:
             "files": self._load(lambda: _list_files(folder.output)) or [],
             "transcript": self._transcript(folder),
             "transcriptFile": (folder.transcript_file if folder.transcript_file.exists() else folder.episode_file).name,
+            "log": self._passage("transcript", self._load(lambda: _end_of(folder.agent_log)) or ""),
             "problems": self._problems,
         }
 
@@ -245,6 +247,15 @@ def share_out(wanted: Sequence[int], weights: Sequence[int], total: int) -> list
         total -= shares[index]
         weight_left -= weights[index]
     return shares
+
+
+def _end_of(log: Path) -> str:
+    """Read the end of an outside agent's log, which is where it says what went wrong."""
+    if log.is_symlink() or not log.is_file():
+        return ""
+    with log.open("rb") as file:
+        is_cut = file.seek(max(0, log.stat().st_size - MOST_LOG_BYTES))
+        return "… " * bool(is_cut) + file.read().decode(errors="replace")
 
 
 def _list_files(output: Path) -> list[tuple[str, int]]:

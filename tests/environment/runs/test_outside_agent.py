@@ -143,6 +143,7 @@ def test_its_usage_is_priced_and_the_cap_holds_and_its_log_is_in_the_report(pric
     harvey_lab(*priced, command, "-r", 8, "-c", 8, "--max-cost", 2.5, expect=1)
     spent = [record.cost.model.dollars for record in records(tmp_path / "run") if record.cost.model.calls]
     assert spent == [pytest.approx(1)] * 3
+    assert "all \\u003cwell" in (tmp_path / "run/report.html").read_text()
 
 
 def test_one_that_spends_past_the_cap_is_ended(priced, tmp_path):

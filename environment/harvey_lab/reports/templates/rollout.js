@@ -201,6 +201,7 @@ function transcriptTab(row, detail) {
   return [
     skipped > 0 && leftOut(row, detail.transcriptFile, `${count(skipped)} earlier messages`),
     shown.map((message) => (message.compaction ? compaction : entry)(message)),
+    detail.log.some(Boolean) && section("The agent's log", passage(row, "agent.log", detail.log, "pre", "")),
   ];
 }
 
