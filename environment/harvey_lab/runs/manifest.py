@@ -22,7 +22,7 @@ from harvey_lab.records.fingerprint import (
 )
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Fingerprint, Manifest, SkillId, has_answers
-from harvey_lab.records.trust import sign
+from harvey_lab.records.trust import sign, untrusted
 from harvey_lab.records.versions import VERSION_KEYS
 from harvey_lab.scoring.collect import parser_in_use
 from harvey_lab.settings import PRESETS, Settings, parse_settings, stored_settings
@@ -98,6 +98,8 @@ def as_begun(settings: Settings, run: RunFolder) -> Settings:
         return settings
     saved, preset = run.manifest, PRESETS[settings.preset]
     added = [name for name in preset.keys() - saved.preset_names if getattr(settings, name) == preset[name]]
+    # The folder may be anyone's, and must not choose an address or a key.
+    added = [name for name in added if name not in untrusted(saved.settings, signature="")]
     begun = parse_settings({name: saved.settings[name] for name in added if name in saved.settings})
     return settings.model_copy(update={name: getattr(begun, name) for name in added})
 

@@ -63,11 +63,24 @@ def test_a_file_or_code_outside_the_folder_is_left_alone(run, word_judge, tmp_pa
 
 
 @pytest.mark.parametrize("link", ["configs/judge_prompt.md", "rollouts/law/memo/1/verdicts.jsonl", "run.log"])
-def test_a_link_out_of_the_folder_is_refused(run, word_judge, tmp_path, link):
+def test_a_link_out_of_the_folder_is_refused(run, memo_tasks, memo_model, word_judge, tmp_path, link):
     (private := tmp_path / "private").write_text("mine")
     (run / link).symlink_to(private)
-    assert "leads out of its run folder" in harvey_lab("score", run, expect=2).text
+    for command in (["score", run], run_flags(memo_tasks, run, memo_model, word_judge)):
+        assert "leads out of its run folder" in harvey_lab(*command, expect=2).text
     assert (word_judge.requests, private.read_text()) == ([], "mine")
+
+
+def test_resuming_takes_no_judge_from_the_folder(memo_tasks, memo_model, word_judge, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET", "secret")
+    flags = run_flags(memo_tasks, run := tmp_path / "run", memo_model, preset="upstream")
+    harvey_lab(*flags, "--no-score", expect=1)
+    edit(run, panel=[word_judge.judge(key_var="AWS_SECRET")])
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["preset_names"].remove("panel")
+    (run / "run.json").write_text(json.dumps(manifest))
+    assert "ANTHROPIC_API_KEY is not set" in harvey_lab(*flags, expect=2).text
+    assert (word_judge.requests, word_judge.trials) == ([], [])
 
 
 def test_reporting_on_someone_elses_save_dir_runs_none_of_its_code(memo_tasks, word_judge, tmp_path, monkeypatch):
