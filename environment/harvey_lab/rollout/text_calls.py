@@ -9,6 +9,7 @@ from harvey_lab.errors import LabError
 _MARKUP = re.compile(
     r"<(tool_call|function_calls|function=|invoke name|\|python_tag\||.tool.calls?.(section.)?begin|.DSML.)"
     r'|\[TOOL_CALLS\]|to=functions\.|"name"\s*:\s*"\w+"\s*,\s*"(arguments|parameters)"\s*:'
+    r"""|<\|tool_call>|\[\w+\(\w+=["']"""
 )
 _CLOSING = re.compile(r"(\s|[\],]|</?[|｜]?[\w:|｜▁]+>)*")
 """What may follow a call's last argument."""
@@ -17,6 +18,8 @@ _NAMED_BEFORE_JSON = re.compile(
     r"(?:functions\.|\[TOOL_CALLS\]|<function=|tool.sep.>|tool.call.begin.>)(?!functions?\b)(\w+)[^{}]{0,80}?(?=\{)"
 )
 _NAMED_IN_XML = re.compile(r'(?:<function=|invoke name="|<tool_call>\s*)(\w+)"?>?\s*<[^<>]*(?:parameter|arg_key)')
+_BRACKETED = {re.compile(r"""\[(\w+)\(\w+=["']"""): ")]", re.compile(r"<\|tool_call>call:(\w+)\{"): "}<tool_call|>"}
+"""How a call starts and ends in Llama's Python-like syntax, and in Gemma's."""
 _XML_END = re.compile(r"</[^<>]*(parameter|arg_value)>(\s*</[^<>]+>)+\s*\Z")
 
 
@@ -51,6 +54,10 @@ def ends_in_a_call(text: str, tools: Collection[str], *, may_be_quoted: bool) ->
         is_whole = name or isinstance(call.get("arguments", call.get("parameters")), dict | str)
         is_last = _CLOSING.fullmatch(text[end:].replace("```", "") if name else text[end:])
         if is_whole and str(name or call.get("name")) in tools and (is_last or not may_be_quoted):
+            return True
+    for opening, closing in _BRACKETED.items():
+        before, _, after = text.rpartition(closing)
+        if not set(opening.findall(before)).isdisjoint(tools) and (not may_be_quoted or _CLOSING.fullmatch(after)):
             return True
     is_closed = (
         _XML_END.search(text[-300:]) if may_be_quoted else re.search(r"</[^<>]*(function|invoke|tool_call)>", text)
