@@ -1,23 +1,36 @@
 """What `eval run --dry-run` prints."""
 
+import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 
+from harvey_lab.records.folder import RunFolder
 from harvey_lab.reports.terminal import print_table
 from harvey_lab.reports.wording import counted, money, printable
 from harvey_lab.runs.evaluate import RunRequest
 from harvey_lab.runs.forecast import ASSUMPTIONS, Pilot, forecast
+from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.tasks.model import LabTask
 from harvey_lab.tasks.sources import Source
 from lab_rubric.results import Spend
+
+
+def _refuse_slips(request: RunRequest, source: Source, tasks: Sequence[LabTask]) -> None:
+    """Refuse what the run would, as far as that takes no key and no download."""
+    begun = run.manifest.tasks if request.output and (run := RunFolder(request.output)).exists else {}
+    asyncio.run(check_ready(tasks, request.settings, judging=False, begun=begun))
+    for task in tasks:
+        if not source.is_published and task.id not in begun:
+            source.store(task.id)
 
 
 def print_plan(
     request: RunRequest, source: Source, tasks: Sequence[LabTask], earlier: Path | None = None
 ) -> float | None:
     """Print the tasks and the bill. Give its total, or None if a price is unknown."""
+    _refuse_slips(request, source, tasks)
     pilot = Pilot.read(earlier, request) if earlier else None
     forecasts = [forecast(task, source.document_bytes(task.id), request, pilot) for task in tasks]
     rows = [

@@ -152,9 +152,9 @@ def _play(planned: dict[str, PlannedRun], *, dry_run: bool, fail_under: float | 
     tasks = select(source.tasks(), first.task_flags.selection())
     if dry_run:
         bills = []
-        for name, run in planned.items():
+        for (name, run), request in zip(planned.items(), requests, strict=True):
             print(f"\n{name}")
-            bills.append(print_plan(run.request, source, tasks, run.pilot))
+            bills.append(print_plan(request if output else run.request, source, tasks, run.pilot))
         known = sum(bill or 0.0 for bill in bills)
         unpriced = [name for name, bill in zip(planned, bills, strict=True) if bill is None]
         without = f", without {', '.join(unpriced)}, where a price is unknown" if unpriced else ""

@@ -26,7 +26,7 @@ from harvey_lab.records.folder import RunFolder
 from harvey_lab.rollout.baselines import BASELINES, needs_judge, replies
 from harvey_lab.rollout.loop import WorkerJob
 from harvey_lab.rollout.rollout import Rollout, describe_start
-from harvey_lab.scoring.preflight import check_ready
+from harvey_lab.scoring.preflight import check_extraction_keys, check_ready
 from harvey_lab.scoring.quote_sources import check_quote_sources
 from harvey_lab.settings import Settings, load_keys, parse_settings, refuse_unknown
 from harvey_lab.tasks.sources import refuse_default_split
@@ -176,6 +176,8 @@ class HarveyLabEnv(vf.SingleAgentEnv, vf.Env[HarveyLabEnvConfig]):
             begun=[stored.task.id],
         )
         await check_quote_sources(stored, ours.config)
+        if agent.ctx.model not in BASELINES:
+            check_extraction_keys([stored.task], ours.config)
         script = replies(agent.ctx.model, stored.task) if agent.ctx.model in BASELINES else None
         scripted: list[str] = []
 

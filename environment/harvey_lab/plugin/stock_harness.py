@@ -24,7 +24,7 @@ from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import collect_archive
 from harvey_lab.sandboxes.docker.image import Recipe
 from harvey_lab.sandboxes.facts import Limits
-from harvey_lab.scoring.collect import as_told, collect_request, document_texts, parse_collected
+from harvey_lab.scoring.collect import as_told, collect_request, documents_to_answer_from, parse_collected
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
 from harvey_lab.tasks.skill import load_skill
@@ -44,7 +44,7 @@ async def play(agent: vf.Agent, task: Task, stored: StoredTask, on_trace: Callab
     is_answer = isinstance(stored.task, AnswerTask)
     if isinstance(agent.runtime_config, vf.SubprocessConfig) and agent.harness.EXECUTES_CODE:
         raise InputError("The subprocess runtime would run the model's commands on this machine. Use `docker`.")
-    documents: Mapping[str, str] = await document_texts(stored, settings) if is_answer else {}
+    documents: Mapping[str, str] = await documents_to_answer_from(stored, settings) if is_answer else {}
     if not is_answer:
         await get_launcher(settings)
     told = await as_told(stored, settings)

@@ -1,10 +1,11 @@
 """The agent loop. It runs on the host, so the sandbox needs no network and holds no secret."""
 
+import logging
 from pathlib import Path
 
 from pydantic import JsonValue
 
-from harvey_lab.errors import ModelRefusedError
+from harvey_lab.errors import LabError, ModelRefusedError
 from harvey_lab.models.address import ModelAddress
 from harvey_lab.models.budget import Budget, capped
 from harvey_lab.models.failures import AccountError, remedy
@@ -14,17 +15,34 @@ from harvey_lab.rollout.baselines import replies
 from harvey_lab.rollout.compaction import CompactingHistory
 from harvey_lab.rollout.history import History
 from harvey_lab.rollout.model_calls import Model, RolloutOver, Route
-from harvey_lab.rollout.rollout import Rollout
+from harvey_lab.rollout.rollout import NotRebuiltError, Rollout
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import StoredTask
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import Spend
 
+log = logging.getLogger(__name__)
+
 
 async def play_to_work(rollout: Rollout, address: ModelAddress | None, sampling: dict[str, JsonValue]) -> None:
     """Take a rollout of a run from where it stopped to its saved work. A baseline has no address."""
     try:
-        await rollout.open(resume=address is not None)
+        await _attempt(rollout, address, sampling, resume=address is not None)
+    except NotRebuiltError as error:
+        # To go on would score the model on files that it believes it has, and no later try would do better.
+        log.warning("%s is played from its start. %s", rollout.stored.task.id, error)
+        afresh = Rollout(rollout.stored, rollout.settings, rollout.start, rollout.folder)
+        try:
+            await _attempt(afresh, address, sampling, resume=False)
+        finally:
+            rollout.work, rollout.ledger, rollout.turns = afresh.work, afresh.ledger, afresh.turns
+
+
+async def _attempt(
+    rollout: Rollout, address: ModelAddress | None, sampling: dict[str, JsonValue], *, resume: bool
+) -> None:
+    try:
+        await rollout.open(resume=resume)
         if address and rollout.needs_model:
             if rollout.sub_model:
                 rollout.sub_model.use_model_under_test(address.endpoint(), sampling)
@@ -65,7 +83,12 @@ async def play(rollout: Rollout, route: Route) -> None:
             history.add(await rollout.take_turn(await history.next_reply()))
     except RolloutOver as over:
         rollout.stop(over.reason)
-    except AccountError as error:
+    except NotRebuiltError:
+        raise
+    except LabError as error:
+        await rollout.keep_files()
+        if not isinstance(error, AccountError):
+            raise
         advice = remedy(error, route.client.endpoint)
         raise ModelRefusedError(f"The model's provider refused ({error}). {advice}") from error
 

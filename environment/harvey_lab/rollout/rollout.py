@@ -1,11 +1,12 @@
 """One try at a task, from its opening to a saved score. Every way of playing a task is a thin skin on `Rollout`."""
 
 import asyncio
+import re
 import time
 import uuid
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from harvey_lab.errors import SandboxBrokenError, SandboxLostError
+from harvey_lab.errors import LabError, SandboxBrokenError, SandboxLostError
 from harvey_lab.files import write_in_thread
 from harvey_lab.models.messages import Json, Message, Reply, ToolCall
 from harvey_lab.models.prices import Prices
@@ -33,7 +34,13 @@ from harvey_lab.sandboxes.client import Sandbox, ToolResult
 from harvey_lab.sandboxes.collection import Collection
 from harvey_lab.sandboxes.facts import SandboxFacts
 from harvey_lab.scoring import answers
-from harvey_lab.scoring.collect import as_told, collect_request, document_texts, parse_collected, parser_in_use
+from harvey_lab.scoring.collect import (
+    as_told,
+    collect_request,
+    documents_to_answer_from,
+    parse_collected,
+    parser_in_use,
+)
 from harvey_lab.scoring.quote_sources import check_quote_sources
 from harvey_lab.scoring.score import error_record, try_scoring, unscored_record
 from harvey_lab.settings import Settings, stored_settings
@@ -49,6 +56,13 @@ CHARS_A_TOKEN = 3.5
 """Legal prose has more. A model whose own counts show fewer is taken at its word."""
 _FINISH_REFUSALS = 2
 """A model that calls `finish` once more than this, with nothing mended, has given up."""
+_FAILURE = re.compile(r"\AError:|^\[(exit code|killed by signal) \d+\]$|No such file or directory|^Traceback \(", re.M)
+_STARTS_A_JOB = re.compile(r"(?<![&>|])& *($|\)|echo|disown|sleep)|\bPopen\(", re.M)
+_LONGEST_PAUSE = 60.0
+
+
+class NotRebuiltError(LabError):
+    """The saved calls, run again, did not leave the sandbox as the model knew it."""
 
 
 def agent_fingerprint(settings: Settings, facts: SandboxFacts | None) -> dict[str, JsonValue]:
@@ -119,6 +133,9 @@ class Rollout:
         self._coverage = Coverage(total_documents=len(stored.documents.files))
         self._chars = 0
         """Of the history, for a caller whose replies come with no count of tokens."""
+        self._has_jobs = False
+        self._pause = 0.0
+        """The seconds that a saved reply took, in which a background job ran on."""
 
     @classmethod
     def in_save_dir(cls, stored: StoredTask, settings: Settings, start: Start, save_dir: Path | None) -> "Rollout":
@@ -137,7 +154,7 @@ class Rollout:
         settings, stored = self.settings, self.stored
         await check_quote_sources(stored, settings)
         is_answer = isinstance(stored.task, AnswerTask)
-        documents = await document_texts(stored, settings) if is_answer else {}
+        documents = await documents_to_answer_from(stored, settings) if is_answer else {}
         if not isinstance(stored.task, AnswerTask):
             if settings.sub_model:
                 saved = self.folder.sub_calls if self.folder else None
@@ -187,6 +204,7 @@ class Rollout:
         if not (event := self.transcript.replay("reply")):
             return None
         self.transcript.changes_in(sent)
+        self._pause = min(event["clock"][1] - self.clock.reading[1], _LONGEST_PAUSE)
         self.clock.reading = event["clock"]
         return self._keep(saved_reply(event["reply"]))
 
@@ -225,6 +243,10 @@ class Rollout:
 
     async def take_turn(self, reply: Reply) -> list[Message]:
         """Run the calls of a saved reply, and give a result for each. Raises `SandboxLostError`."""
+        pause, self._pause = self._pause, 0.0
+        if self._has_jobs and pause > 0:
+            await asyncio.sleep(pause)
+            self.clock.excuse(pause)
         self.turns += 1
         self._last_reply = reply
         self._chars += reply.message.chars
@@ -236,12 +258,12 @@ class Rollout:
         calls, results, added = reply.message.tool_calls, [], 0
         for position, call in enumerate(calls):
             saved = self.transcript.replay("result")
-            if saved and saved["stop"] is None:
+            if saved and saved["stop"] not in ("sandbox_lifetime", "task_timeout"):
                 # It is run only for what it leaves in the sandbox, so no limit that it met the first time ends it.
                 self.clock.reading = (0.0, 0.0)
             result = await self._run(call, added) if position < MOST_CALLS else _not_run(position, len(calls))
             if saved:
-                results.append(self._replayed(saved, call))
+                results.append(self._replayed(saved, call, result))
                 added += len(results[-1].text)
                 continue
             text, added = result.text, added + len(result.text)
@@ -259,12 +281,15 @@ class Rollout:
         self._chars += added
         return results
 
-    def _replayed(self, saved: Json, call: ToolCall) -> Message:
-        """The model saw the saved result, so that is what stands in its history."""
-        if self.stop_reason == "sandbox_broken" and saved["stop"] != "sandbox_broken":
-            raise SandboxLostError("The sandbox broke while it was being rebuilt from the saved calls.")
+    def _replayed(self, saved: Json, call: ToolCall, again: ToolResult) -> Message:
+        """Give the result that the model saw. The call's second result may differ from it, but may not fail anew."""
+        seen = replace(saved_message(saved["message"]), answers=call)
+        has_broken = self.stop_reason == "sandbox_broken" and saved["stop"] != "sandbox_broken"
+        if has_broken or (_FAILURE.search(again.text) and not _FAILURE.search(seen.text)):
+            raise NotRebuiltError(f"A call of turn {self.turns} failed when it was run again: {again.text[-200:]}")
         self.stop_reason, self.clock.reading = saved["stop"], saved["clock"]
-        return replace(saved_message(saved["message"]), answers=call)
+        self._has_jobs |= bool(_STARTS_A_JOB.search(str((call.parsed or {}).get("command", ""))))
+        return seen
 
     def _end_turn(self, reply: Reply) -> None:
         if reply.finish == "length":
@@ -393,6 +418,12 @@ class Rollout:
         as_text = bool(self.tools) and not last.tool_calls and spells_out_a_call(last.text)
         agent = agent_fingerprint(self.settings, self._facts)
         return self.work_of(parsed, last.text if reply is None else reply, agent, calls_as_text=as_text)
+
+    async def keep_files(self) -> None:
+        """Save the output folder of a rollout that stops unfinished, for the user to read. It is not scored."""
+        if self.folder and self._sandbox and not isinstance(task := self.stored.task, AnswerTask):
+            with suppress(LabError, OSError):
+                await self._sandbox.collect(collect_request(task, self._told), self.folder.output)
 
     def work_of(self, parsed: Parsed, reply: str | None, agent: dict[str, JsonValue], **more: Any) -> Work:
         """Put the parsed deliverables together with what is known of how they were made."""

@@ -13,7 +13,8 @@ from harvey_lab.errors import InputError
 from harvey_lab.models.address import ModelAddress
 from harvey_lab.models.passwords import refuse_secret_fields
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.rollout.baselines import has_solution, needs_judge
+from harvey_lab.records.trust import refuse_links
+from harvey_lab.rollout.baselines import BASELINES, has_solution, needs_judge
 from harvey_lab.rollout.loop import play_to_work
 from harvey_lab.rollout.rollout import agent_fingerprint
 from harvey_lab.rollout.sub_model import sub_model_endpoint
@@ -23,7 +24,7 @@ from harvey_lab.runs.run import Outcome, Player, Progress, Run, RunOptions
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.text_cache import convert_sources
 from harvey_lab.scoring import answers
-from harvey_lab.scoring.preflight import check_ready
+from harvey_lab.scoring.preflight import check_extraction_keys, check_ready
 from harvey_lab.scoring.quote_sources import check_quote_sources, checks_quotes
 from harvey_lab.settings import NAME_A_SUB_MODEL, Settings
 from harvey_lab.tasks.faults import Fault, TaskFaultError
@@ -101,6 +102,8 @@ class RunRequest:
 
 async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask], progress: Progress) -> Outcome:
     earlier = RunFolder(request.output.absolute()) if request.output else None
+    if earlier and earlier.exists:
+        refuse_links(earlier.path)
     settings = as_begun(request.settings, earlier) if earlier else request.settings
     check_model(request, tasks)
     judging = request.options.score and needs_judge(request.model)
@@ -164,6 +167,8 @@ def check_model(request: RunRequest, tasks: Sequence[LabTask]) -> None:
     if request.address and any(map(answers.needs_model, tasks)):
         request.address.endpoint()
     settings = request.settings
+    if request.options.score and request.model not in BASELINES:
+        check_extraction_keys(tasks, settings)
     if request.outside_agent:
         if settings.asks_itself:
             raise InputError(NAME_A_SUB_MODEL)

@@ -26,7 +26,7 @@ from harvey_lab.rollout.rollout import Rollout
 from harvey_lab.runs.confinement import Confinement, agent_environment, confine, find_bubblewrap
 from harvey_lab.runs.run import Player, Run
 from harvey_lab.scoring.answers import build_prompt
-from harvey_lab.scoring.collect import as_told, collect_from, document_texts
+from harvey_lab.scoring.collect import as_told, collect_from, documents_to_answer_from
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.export import export_task
 from harvey_lab.tasks.model import AnswerTask
@@ -151,7 +151,7 @@ class _Attempt:
         stored, settings = rollout.stored, rollout.settings
         told = await as_told(stored, settings)
         if isinstance(stored.task, AnswerTask):
-            prompt = build_prompt(stored.task, None, await document_texts(stored, settings))
+            prompt = build_prompt(stored.task, None, await documents_to_answer_from(stored, settings))
             write_atomic(workspace / "instructions.md", "\n\n".join(filter(None, prompt)) + "\n")
             await write_in_thread(lambda: copy_regular_files(stored.documents.root, workspace / "documents"))
             (workspace / "output").mkdir()

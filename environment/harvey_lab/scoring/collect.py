@@ -18,7 +18,7 @@ from harvey_lab.sandboxes.text_cache import source_texts
 from harvey_lab.scoring.exclusions import as_scored
 from harvey_lab.scoring.grading import readable_chars
 from harvey_lab.settings import Settings
-from harvey_lab.tasks.model import DeliverableTask, StoredTask
+from harvey_lab.tasks.model import AnswerTask, DeliverableTask, StoredTask
 from lab_rubric.gaming import copied_share
 from lab_rubric.quotes import audit_quotes
 
@@ -52,6 +52,14 @@ async def document_texts(stored: StoredTask, settings: Settings) -> Mapping[str,
     if not stored.documents.files:
         return {}
     return await source_texts(await get_launcher(settings), stored.documents, settings)
+
+
+async def documents_to_answer_from(stored: StoredTask, settings: Settings) -> Mapping[str, str]:
+    """Give an answer task's documents. With none that can be read, no reply would say anything of the model."""
+    texts, task = await document_texts(stored, settings), stored.task
+    if isinstance(task, AnswerTask) and task.prompt and stored.documents.files and not (texts or task.document_text):
+        raise LabError(f"{stored.documents.unread_warnings(texts)[0]} With nothing to read, the model is not asked.")
+    return texts
 
 
 async def parser_in_use(settings: Settings) -> dict[str, JsonValue]:

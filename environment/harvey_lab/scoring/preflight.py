@@ -41,6 +41,13 @@ def called_judges(tasks: Sequence[LabTask], settings: Settings) -> list[Judge]:
     return called
 
 
+def check_extraction_keys(tasks: Sequence[LabTask], settings: Settings) -> None:
+    """Refuse to pay a model for extractions, of which any that is not the expected one needs the judges."""
+    if any(isinstance(task, AnswerTask) and task.suite == "extraction" for task in tasks):
+        for judge in settings.panel:
+            judge.endpoint()
+
+
 async def check_ready(
     tasks: Sequence[LabTask],
     settings: Settings,

@@ -22,8 +22,8 @@ from harvey_lab.rollout.rollout import Rollout
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.text_cache import convert_sources
 from harvey_lab.scoring import answers
-from harvey_lab.scoring.collect import document_texts
-from harvey_lab.scoring.preflight import check_ready
+from harvey_lab.scoring.collect import as_told, document_texts
+from harvey_lab.scoring.preflight import check_extraction_keys, check_ready
 from harvey_lab.settings import load_keys
 from harvey_lab.tasks.model import AnswerTask, StoredTask
 from harvey_lab.tasks.selection import Selection, select
@@ -215,6 +215,7 @@ class TrlAdapter:
         self.close()
 
     async def _dataset(self, source: Source, tasks: Sequence[StoredTask], **columns: str) -> Dataset:
+        check_extraction_keys([stored.task for stored in tasks], self._settings)
         await check_ready(
             [stored.task for stored in tasks], self._settings, judging=True, trial=True, save_dir=self._save_dir
         )
@@ -225,7 +226,7 @@ class TrlAdapter:
 
     async def _prompt(self, stored: StoredTask) -> list[dict[str, str]]:
         """A rollout's opening messages, without the cost of its sandbox."""
-        settings = self._settings
+        settings = await as_told(stored, self._settings)
         if isinstance(stored.task, AnswerTask):
             facts, documents = None, await document_texts(stored, settings)
         else:

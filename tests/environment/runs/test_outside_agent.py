@@ -63,12 +63,13 @@ def test_a_link_to_a_file_of_the_hosts_is_neither_read_nor_kept(flags, memo_task
     assert list((tmp_path / "run/rollouts/law/memo/1/output").iterdir()) == []
 
 
-def test_for_an_answer_task_it_reads_the_prompt_and_prints_its_reply(tmp_path):
+def test_for_an_answer_task_it_reads_the_prompt_and_prints_its_reply(word_judge, tmp_path):
     row = {"id": "law", "prompt": "Whose law governs?", "document": "deal.txt", "expected_answer": "Oregon"}
     write_files(tmp_path / "set", {"deal.txt": "The law of Oregon governs this agreement."})
     tasks = write_rows(tmp_path / "set/extraction.jsonl", row)
     reply = """printf '{"answer": "Oregon", "quote": "%s"}' "$(cat documents/*)" """
-    harvey_lab(*run_flags(tasks, tmp_path / "run"), "--agent-command", f"grep -q Whose instructions.md && {reply}")
+    flags = run_flags(tasks, tmp_path / "run", judge=word_judge)
+    harvey_lab(*flags, "--agent-command", f"grep -q Whose instructions.md && {reply}")
     assert records(tmp_path / "run")[0].reward == 1
 
 

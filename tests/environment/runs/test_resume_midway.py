@@ -52,6 +52,39 @@ def test_a_torn_turn_is_played_again_and_those_before_it_are_not(memo_tasks, wor
     assert len(episodes(tmp_path / "run")[0]["traces"][0]["nodes"]) == 11
 
 
+def test_a_stopped_rollout_keeps_its_files(memo_tasks, word_judge, tmp_path):
+    with ScriptedModel([*SCRIPT, fail(503)]) as model:
+        harvey_lab(*run_flags(memo_tasks, tmp_path / "run", model, word_judge), expect=1)
+    rollout = RunFolder(tmp_path / "run").rollout("law/memo", 1)
+    assert ((rollout.output / "memo.md").read_text().strip(), rollout.record().reward) == ("rentnotice", None)
+
+
+def test_a_rollout_whose_sandbox_cannot_be_rebuilt_is_played_from_its_start(memo_tasks, word_judge, tmp_path):
+    def script(request, last=None):
+        folder = request.results[0].strip() if request.turn else ""
+        commands = ["mktemp -d", f"echo rent > {folder}/draft", f"cp {folder}/draft output/memo.md"]
+        return last if last and request.turn == 2 else play([call("bash", command=each) for each in commands], request)
+
+    with ScriptedModel(lambda request: script(request, fail(503))) as model:
+        flags = run_flags(memo_tasks, tmp_path / "run", model, word_judge)
+        harvey_lab(*flags, expect=1)
+        model.script = script
+        harvey_lab(*flags)
+    (record,) = records(tmp_path / "run")
+    assert (record.reward, record.metrics["lab_turns"], record.cost.model.calls) == (0.25, 4, 6)
+
+
+def test_a_background_job_gets_the_time_that_it_had(memo_tasks, word_judge, tmp_path):
+    job = call("bash", command="touch draft; (sleep 0.4; echo rent > draft) &")
+    copy = Turn(call("bash", command="cp draft output/memo.md").message, "tool_calls", delay=1)
+    with ScriptedModel([job, copy, fail(503)]) as model:
+        flags = run_flags(memo_tasks, tmp_path / "run", model, word_judge)
+        harvey_lab(*flags, expect=1)
+        model.script, model.requests = [], []
+        harvey_lab(*flags)
+    assert (records(tmp_path / "run")[0].reward, len(model.requests)) == (0.25, 1)
+
+
 def test_the_lifetime_that_was_used_stays_used(memo_tasks, word_judge, tmp_path):
     nap = call("bash", command="sleep 0.7")
     with ScriptedModel([nap, fail(503)]) as model:
@@ -176,6 +209,9 @@ def test_rollouts_that_fail_for_ever_do_not_keep_a_resumed_run_from_the_rest(mem
         '<|python_tag|>{"type": "function", "name": "bash", "parameters": {"command": "ls"}}',
         '[TOOL_CALLS][{"name": "bash", "arguments": {"command": "ls"}}]',
         '[TOOL_CALLS]bash[ARGS]{"command": "ls"}',
+        '[bash(command="ls")]',
+        '<|python_start|>[bash(command="ls", timeout=5)]<|python_end|>',
+        '<|tool_call>call:bash{command:<|"|>ls<|"|>}<tool_call|>',
         "<tool_call>\n<function=bash>\n<parameter=command>\nls\n</parameter>\n</function>\n</tool_call>",
         "<tool_call>bash\n<arg_key>command</arg_key>\n<arg_value>ls</arg_value>\n</tool_call>",
         '<function_calls><invoke name="bash">\n<parameter name="command">ls</parameter>\n</invoke></function_calls>',

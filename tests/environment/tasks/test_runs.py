@@ -32,9 +32,11 @@ def test_a_slip_is_refused_before_the_model_is_paid_unless_the_run_began_with_it
     write_memo_task(tmp_path / "tasks/law/memo", wieght=3)
     excluded = write_files(tmp_path, {"out.txt": "Law/Memo C-002"}) / "out.txt"
     flags = run_flags(tmp_path / "tasks", tmp_path / "run", model)
-    assert "did you mean 'weight'?" in harvey_lab(*flags, expect=2).text
+    for how in ([], ["--dry-run"]):
+        assert "did you mean 'weight'?" in harvey_lab(*flags, *how, expect=2).text
     flags = run_flags(tmp_path / "tasks", tmp_path / "run", model, exclude_criteria=str(excluded))
-    assert "must be spelt 'law/memo'" in harvey_lab(*flags, expect=2).text
+    for how in ([], ["--dry-run"]):
+        assert "must be spelt 'law/memo'" in harvey_lab(*flags, *how, expect=2).text
     assert not model.requests and not (tmp_path / "run").exists()
 
     with monkeypatch.context() as an_earlier_release:
@@ -42,6 +44,7 @@ def test_a_slip_is_refused_before_the_model_is_paid_unless_the_run_began_with_it
         an_earlier_release.setattr("harvey_lab.scoring.preflight.check_exclusions", lambda *arguments: None)
         harvey_lab(*flags, "--no-score", expect=1)
     harvey_lab("score", tmp_path / "run")
+    harvey_lab(*flags, "--dry-run")
     harvey_lab(*flags, "-r", 2)
     assert [record.reward for record in records(tmp_path / "run")] == [0.5, 0.5]
 
@@ -57,6 +60,21 @@ def test_so_is_an_answer_tasks(tmp_path):
     write_files(tmp_path, {"torn.docx": TORN})
     rows = write_rows(tmp_path / "a.jsonl", {"document": "torn.docx", "rejected_quotes": ["The rent is $10"]})
     assert "torn.docx cannot be read" in harvey_lab(*run_flags(rows, tmp_path / "run"), "-m", "oracle").text
+
+
+def test_a_model_is_not_scored_on_a_question_whose_only_document_is_corrupt(tmp_path, model):
+    write_files(tmp_path, {"torn.docx": TORN})
+    rows = write_rows(
+        tmp_path / "a.jsonl", {"document": "torn.docx", "prompt": "Rent?", "verified_quotes": ["The rent is $10"]}
+    )
+    assert "torn.docx cannot be read" in harvey_lab(*run_flags(rows, tmp_path / "run", model), expect=1).text
+    assert ([record.status for record in records(tmp_path / "run")], model.requests) == (["error"], [])
+
+
+def test_extraction_needs_the_judges_key_before_a_real_model_is_paid(tmp_path, model):
+    flags = run_flags("samples/extraction", tmp_path / "run", model)
+    assert ("DEEPSEEK_API_KEY is not set" in harvey_lab(*flags, expect=2).text, model.requests) == (True, [])
+    harvey_lab(*run_flags("samples/extraction", tmp_path / "run"), "-m", "oracle")
 
 
 def test_the_sample_rooms_solution_finds_everything_with_no_key(tmp_path):

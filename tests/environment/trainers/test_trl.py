@@ -32,7 +32,9 @@ def sandboxes():
     return running("lab_tools", parent=os.getpid())
 
 
-def test_a_row_holds_the_prompt_of_its_rollout(memo):
+@pytest.mark.parametrize("window", [None, 16_000])
+def test_a_row_holds_the_prompt_of_its_rollout(memo, word_judge, window):
+    word_judge.window = window
     (row,) = TrlAdapter(**memo).dataset
     with open_rollout(row["task"], **memo) as rollout:
         assert row["prompt"] == rollout.messages
@@ -59,8 +61,8 @@ async def test_a_reset_frees_the_sandbox_and_starts_afresh(memo):
     assert await lab.lab_reward([DONE], [environment]) == [0]
 
 
-async def test_an_answer_task_has_no_tools_and_its_reply_is_scored():
-    lab = TrlAdapter("samples/extraction", selection={"limit": 1}, sandbox="local")
+async def test_an_answer_task_has_no_tools_and_its_reply_is_scored(word_judge):
+    lab = TrlAdapter("samples/extraction", selection={"limit": 1}, **word_judge.settings(sandbox="local"))
     (right, tools), (wrong, _) = started(lab), started(lab)
     answers = [reference_reply(load("samples/extraction")[0]), "Texas."]
     replies = [[{"role": "assistant", "content": answer}] for answer in answers]
