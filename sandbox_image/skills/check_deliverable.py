@@ -71,7 +71,7 @@ def warnings(parsed: Parsed) -> Iterator[str]:
 
 def finish(path: Path, parsed: Parsed) -> Iterator[str]:
     """Finish a workbook, and yield warnings about what could not be mended."""
-    from finish_workbook import finish_workbook
+    from finish_workbook import finish_workbook  # type: ignore[import-not-found]  # it lies beside this script
 
     try:
         done = finish_workbook(path, parsed.cells)

@@ -19,7 +19,7 @@ from harvey_lab.files import copy_regular_files, write_atomic, write_in_thread
 from harvey_lab.models.budget import UnknownPriceError, charge, paid_call
 from harvey_lab.models.messages import Message, Reply
 from harvey_lab.models.passwords import MASK, masked
-from harvey_lab.records.model import Parsed, Work
+from harvey_lab.records.model import Cost, Parsed, Work
 from harvey_lab.records.versions import ASSIGNMENT
 from harvey_lab.rollout.clock import Clock
 from harvey_lab.rollout.rollout import Rollout
@@ -37,6 +37,7 @@ from lab_rubric.results import Spend
 # Its stdin is a pipe that only we hold open, so the agent's process group ends even if we are killed.
 _WITH_LIFELINE = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec "$@" 3<&-'
 _POLL_SECONDS = 0.2
+_KEY = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 _SHORTEST_KEY = 8
 SECONDS_TO_REPORT = 20.0
 """How long an agent may run on after its tools have ended, to write its usage."""
@@ -139,12 +140,20 @@ class _Attempt:
         if self._status and not work.reply and all(file.status == "missing" for file in work.deliverables):
             # A crash with nothing to show is more often a quota or a typo than the agent's work, so it is not a zero.
             raise self._failure(f"exited with status {self._status} and handed in nothing")
-        if is_silent := rollout.needs_model and not self._lines_read:
-            rollout.ledger.add(Spend(dollars=None))
-        fingerprint = self._agent.fingerprint(rollout.settings, work.agent)
-        await rollout.hand_in(work.model_copy(update={"agent": fingerprint, "cost": rollout.ledger.total}))
-        if is_silent and self._run.options.max_cost is not None:
+        rollout.ledger.add(Spend(dollars=None if self._is_silent else 0))
+        await self._hand_in(work)
+        if self._is_silent and self._run.options.max_cost is not None:
             raise UnknownPriceError("--max-cost cannot be kept, because the agent wrote nothing to $HARVEY_LAB_USAGE.")
+
+    @property
+    def _is_silent(self) -> bool:
+        return self._rollout.needs_model and not self._lines_read
+
+    async def _hand_in(self, work: Work) -> None:
+        rollout = self._rollout
+        cost = rollout.ledger.total + Cost(model=Spend(dollars=None if self._is_silent else 0))
+        agent = self._agent.fingerprint(rollout.settings, work.agent)
+        await rollout.hand_in(work.model_copy(update={"agent": agent, "cost": cost}))
 
     async def _with_its_own(self) -> Work:
         rollout, workspace = self._rollout, self._workspace
@@ -184,7 +193,8 @@ class _Attempt:
                 await server.settle()
                 if rollout.stop_reason and rollout.stop_reason != "task_timeout":
                     # The work is taken at once, so the time to report is no more time to work.
-                    work, end = await rollout.gather(), time.monotonic() + SECONDS_TO_REPORT
+                    await self._hand_in(work := await rollout.gather())
+                    end = time.monotonic() + SECONDS_TO_REPORT
                     with suppress(BudgetSpentError):
                         await self._wait(process, lambda: time.monotonic() > end)
         if work:
@@ -234,7 +244,9 @@ class _Attempt:
                     os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()
                 self._read_usage(to_end=True)
-                secrets = [environment[name] for name in self._agent.variables]
+                secrets = [
+                    value for name, value in environment.items() if name in self._agent.variables or _KEY.search(name)
+                ]
                 await write_in_thread(lambda: _redact(self._folder.agent_log, secrets))
             reply.seek(0)
             self._reply = reply.read().decode(errors="replace").strip() if self._is_answer else None
@@ -272,7 +284,7 @@ class _Attempt:
 
 
 def _redact(file: Path, secrets: Sequence[str]) -> None:
-    """Take passwords, and the values of `--agent-env`, out of a log that is shared with the report."""
+    """Take keys and passwords out of a log that is shared with the report."""
     keys = re.compile("|".join(re.escape(secret) for secret in secrets if len(secret) >= _SHORTEST_KEY) or "(?!)")
     with file.open(encoding="utf-8", errors="replace", newline="") as lines:
         write_atomic(file, (masked(keys.sub(MASK, line)) for line in lines))

@@ -81,7 +81,8 @@ def test_it_cannot_claim_a_skill_that_it_is_never_given(memo_tasks, tmp_path):
 
 def test_by_default_it_can_read_no_rubric_run_or_key(flags, memo_tasks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / ".env").write_text("FROM_FILE=file-secret\nITS_OWN=its-own-secret\n")
+    (tmp_path / ".env").write_text("FROM_FILE=file-secret\nITS_OWN=its-own-secret\n", encoding="utf-8-sig")
+    monkeypatch.setenv("MODEL_KEY", "its-models-key")
     for name, value in {
         "FROM_FILE": "file-secret",
         "ITS_OWN": "its-own-secret",
@@ -96,7 +97,8 @@ def test_by_default_it_can_read_no_rubric_run_or_key(flags, memo_tasks, tmp_path
     seen = (tmp_path / "seen").read_text()
     assert not seen.startswith("/") and KEY not in seen and "file-secret" not in seen
     assert "PLAIN=plain" in seen and "ITS_OWN=its-own-secret" in seen
-    assert "ITS_OWN=***" in (tmp_path / "run/rollouts/law/memo/1/agent.log").read_text()
+    log = (tmp_path / "run/rollouts/law/memo/1/agent.log").read_text()
+    assert "ITS_OWN=***" in log and "MODEL_KEY=***" in log
 
 
 def test_it_sees_neither_the_checkers_key_nor_a_studys_comparison(flags, word_judge, tmp_path, monkeypatch):
@@ -156,6 +158,7 @@ def test_one_that_spends_past_the_cap_is_ended(priced, tmp_path):
 def test_a_cap_stops_one_that_reports_nothing_and_keeps_its_work(priced, tmp_path):
     text = harvey_lab(*priced, "echo rent >output/memo.md", "-r", 3, "--max-cost", 1, expect=1).text
     assert "wrote nothing to $HARVEY_LAB_USAGE" in text
+    harvey_lab(*priced, "echo rent >output/memo.md", "-r", 3, "--max-cost", 1, expect=1)
     assert sum(rollout.has_work for rollout in RunFolder(tmp_path / "run").rollouts()) == 1
 
 

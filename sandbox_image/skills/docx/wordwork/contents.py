@@ -31,15 +31,16 @@ def add_contents(document: Document, top: Paragraph, headings: Sequence[tuple[in
     entries, numbers = list[Paragraph](), list[Element]()
     for count, (level, heading) in enumerate(headings, 1):
         name = f"_Toc{count:09}"
-        heading._p.insert(1, make("bookmarkStart", id=count, name=name))
-        heading._p.append(make("bookmarkEnd", id=count))
+        _xml(heading).insert(1, make("bookmarkStart", id=count, name=name))
+        _xml(heading).append(make("bookmarkEnd", id=count))
         numbers.append(make("r"))
         title = make_run(Span(heading.text.replace("\n", " ") + "\t"))
         entries.append(top.insert_paragraph_before(style=styles[level]))
-        entries[-1]._p.append(make("hyperlink", title, *field_runs(f" PAGEREF {name} \\h ", numbers[-1:]), anchor=name))
+        page_field = field_runs(f" PAGEREF {name} \\h ", numbers[-1:])
+        _xml(entries[-1]).append(make("hyperlink", title, *page_field, anchor=name))
     *start, end = field_runs(f' TOC \\o "1-{LEVELS}" \\h \\z ', [])
-    entries[0]._p[1:1] = start
-    entries[-1]._p.append(end)
+    _xml(entries[0])[1:1] = start
+    _xml(entries[-1]).append(end)
     entries[-1].paragraph_format.space_after = Pt(12)
     if top.text:
         entries[0]._p.addprevious(top._p)
@@ -47,6 +48,10 @@ def add_contents(document: Document, top: Paragraph, headings: Sequence[tuple[in
         remove([top._p])
     for number, page in zip(numbers, _pages(document, [heading.text for _, heading in headings]), strict=True):
         number.extend(make_run(Span(page)))
+
+
+def _xml(paragraph: Paragraph) -> Element:
+    return paragraph._p
 
 
 def _style(document: Document, level: int, width: int) -> str:
