@@ -172,6 +172,8 @@ def test_the_preset_asks_the_model_under_test_and_coverage_counts_a_shell_loop(n
     assert record.fingerprint.agent["sub_model"] == {"model": "self"}
     folders = record.doc_coverage.folders
     assert {name: (each.chars_read, each.total_chars) for name, each in folders.items()} == {"a": (8, 8), "b": (0, 2)}
+    harvey_lab("score", tmp_path / "run", "-o", tmp_path / "again")
+    assert records(tmp_path / "again")[0].metrics["lab_sub_calls"] == 2
     with pytest.raises(InputError, match="Name a `sub_model`"):
         open_rollout(note_task, preset="diligence")
 
@@ -236,6 +238,14 @@ def test_read_gives_a_long_source_whole_only_while_the_window_has_room(tmp_path)
     first, second = model.requests[-1].results
     assert first == documents["0.txt"] and 40_000 < len(second) < 80_000 and "Continue with offset" in second
     assert records(tmp_path / "run")[0].fingerprint.agent["max_output_chars"] == 40_000
+
+
+@pytest.mark.slow
+def test_workers_call_the_sub_model_too(note_task, tmp_path):
+    turns = [python("open('output/note.md', 'w').write(*ask(['a']))")]
+    with ScriptedModel(lambda request: play(turns, request) if "tools" in request.body else say("ANSWER")) as model:
+        harvey_lab(*run_flags(note_task, tmp_path / "run", model, preset="diligence"), "--workers", 1)
+    assert [(each.reward, each.cost.sub_model.calls) for each in records(tmp_path / "run")] == [(1, 1)]
 
 
 @pytest.mark.slow

@@ -55,7 +55,7 @@ def lost(old, new, where=""):
     """Each value of `old` that `new` lacks or has changed."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
-            if key not in ("format_version", "judge_notes", "fingerprint", "agent"):
+            if key not in ("format_version", "judge_notes", "max_output_chars", "fingerprint", "agent"):
                 yield from lost(value, new.get(key, "gone"), f"{where}.{key}")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
@@ -104,6 +104,13 @@ def test_the_same_command_finds_a_finished_run_finished_and_leaves_it_ranked(old
         harvey_lab(*old.command(name))
         assert (rewards(old.runs / name), ranks(old.runs / name)) == (before, [[1]])
     assert (old.model.requests, old.judge.requests) == ([], [])
+
+
+def test_the_old_default_for_max_output_chars_reads_as_unset_whether_or_not_it_is_typed(old):
+    run = old.runs / FINISHED[0]
+    assert RunFolder(run).manifest.settings.get("max_output_chars") is None
+    harvey_lab(*old.command(FINISHED[0]), "--set", "max_output_chars=40000")
+    assert (old.model.requests, ranks(run)) == ([], [[1]])
 
 
 def test_unjudged_work_is_scored_by_resuming_or_once_its_judge_is_vouched_for(old):

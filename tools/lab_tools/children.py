@@ -89,7 +89,7 @@ class Children:
             while self._exit_code is None:
                 self._wire.raise_if_cancelled()
                 self._wire.heartbeat()
-                pause = self.stopwatch.look_if_due(waiting=self._relay.waiting > 0)
+                pause = self.stopwatch.look_if_due(waiting=bool(self._relay.excused))
                 if self._lifetime is not None and self.stopwatch.seconds >= self._lifetime:
                     raise TimeUp
                 if self.stopwatch.seconds >= deadline:

@@ -69,6 +69,9 @@ def ask(prompts: Iterable[str]) -> list[str | Failed]:
             answers[place] = _answer(connection)
 
     for place, prompt in enumerate(batch):
+        if not prompt.strip():
+            answers[place] = Failed("The prompt is empty.")
+            continue
         if len(data := prompt.encode(errors="replace")) > LONGEST_PROMPT:
             answers[place] = Failed(f"The prompt is too long: {len(data):,} bytes, of {LONGEST_PROMPT:,} allowed.")
             continue

@@ -40,9 +40,10 @@ class Relay:
         """Readable when `serve` has something to do."""
         self._callers: dict[int, _Caller] = {}
         self._count = 0
-        self.has_sub_model = False
-        self.waiting = 0
-        """Prompts that the host has yet to answer."""
+        self.calls_left: int | None = None
+        """None with no sub-model. The host enforces the limit; prompts past it only stop earning time off the clock."""
+        self.excused: set[int] = set()
+        """The prompts within that limit that the host has yet to answer."""
 
     def serve(self) -> None:
         """Do what can be done without blocking. Callers are taken in order, so a batch's prompts stay in theirs."""
@@ -81,10 +82,12 @@ class Relay:
         # The last byte shows that the sender was not killed halfway.
         kind, text = caller.received[:1] if caller.received.endswith(b"\0") else b"", bytes(caller.received[1:-1])
         caller.received.clear()
-        if kind == ASK and self.has_sub_model:
+        if kind == ASK and self.calls_left is not None:
             self._poll.unregister(caller.fd)
             caller.waiting = True
-            self.waiting += 1
+            if self.calls_left:
+                self.calls_left -= 1
+                self.excused.add(number)
             self._wire.ask(number, text)
         elif kind == ASK:
             caller.reply = NO_SUB_MODEL
@@ -97,7 +100,7 @@ class Relay:
     def _answer(self, number: int, failed: bool, text: bytes) -> None:
         caller = self._callers[number]
         caller.reply = (FAILED if failed else ANSWER) + text
-        self.waiting -= 1
+        self.excused.discard(number)
         self._poll.register(caller.fd, select.EPOLLOUT)
 
     def _drop(self, number: int) -> None:

@@ -83,7 +83,7 @@ class Server:
         match request["op"]:
             case "enable":
                 self._options, self._files.deliverables = request["options"], request["deliverables"]
-                self._relay.has_sub_model = request["sub_model"]
+                self._relay.calls_left = request["sub_calls"]
             case "append":
                 staging.append_files(request["pieces"], body)
             case "placeholders":

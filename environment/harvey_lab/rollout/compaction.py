@@ -10,9 +10,9 @@ from itertools import accumulate, chain
 from harvey_lab.models.failures import CallFailedError
 from harvey_lab.models.messages import Message, Reply
 from harvey_lab.models.usage import tokens_of
-from harvey_lab.rollout.history import CHARS_A_TOKEN, PICTURE_TOKENS, History
+from harvey_lab.rollout.history import PICTURE_TOKENS, History
 from harvey_lab.rollout.model_calls import ContextFull, Model, RolloutOver, fills
-from harvey_lab.rollout.rollout import Rollout
+from harvey_lab.rollout.rollout import CHARS_A_TOKEN, Rollout
 from lab_rubric.text import templates
 
 log = logging.getLogger(__name__)

@@ -164,7 +164,8 @@ class Rollout:
             skill = await asyncio.to_thread(load_skill, settings.skill) if settings.skill else None
             self._sandbox, self._facts = await launcher.open(stored.documents, settings, skill), launcher.facts
             options = tuple(option for option in TOOL_OPTIONS if getattr(settings, option))
-            await self._sandbox.enable(options, stored.task.deliverables, self.sub_model and self.sub_model.ask)
+            ask = self.sub_model.ask if self.sub_model else None
+            await self._sandbox.enable(options, stored.task.deliverables, ask, settings.sub_calls)
             self.tools = tool_schemas(settings.bash_timeout, settings.max_output_chars, options)
         self._told = await as_told(stored, settings)
         self.opening = opening(stored, self._told, facts=self._facts, documents=documents, guidance=guidance)

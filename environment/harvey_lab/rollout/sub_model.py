@@ -110,8 +110,6 @@ class SubModel:
     async def ask(self, prompt: str) -> str | Failed:
         if self._client is None:
             return Failed("No model is under test, so there is no sub-model.")
-        if not prompt.strip():
-            return Failed("The prompt is empty.")
         if self.calls.total() >= self._settings.sub_calls:
             return Failed(f"All {self._settings.sub_calls:,} calls that this assignment allows (sub_calls) are used.")
         self.calls[turn := self.turn] += 1

@@ -29,6 +29,7 @@ from harvey_lab.settings import PRESETS, Settings, parse_settings, stored_settin
 from harvey_lab.tasks.skill import load_skill, skill_file, text_digest
 from harvey_lab.tasks.sources import Source
 from harvey_lab.tasks.store import find_task, without_weights
+from lab_tools.schemas import OUTPUT_CHARS
 
 _MOST_NAMED = 8
 _RUN_FILES = ("traces.jsonl", "rollouts", "configs", "summary.json", "report.html")
@@ -93,7 +94,10 @@ def judging_fields(
 
 
 def as_begun(settings: Settings, run: RunFolder) -> Settings:
-    """Give what the same command meant when the run began, before an upgrade added to its preset."""
+    """Give what the same command meant when the run began, before an upgrade added to its preset or a setting."""
+    # With the first tools, to give this limit was the same as to leave it out.
+    if run.exists and run.manifest.fingerprint.agent.get("tools") == "v1" and settings.max_output_chars == OUTPUT_CHARS:
+        settings = settings.model_copy(update={"max_output_chars": None})
     if not run.exists or run.manifest.settings.get("preset") != settings.preset:
         return settings
     saved, preset = run.manifest, PRESETS[settings.preset]

@@ -47,12 +47,16 @@ class Sandbox:
         """The characters of each document that has text."""
         return {name: self._texts.char_count(name) for name in self._texts.sizes} if self._texts else {}
 
-    async def enable(self, options: tuple[str, ...], deliverables: Sequence[str] = (), ask: Ask | None = None) -> None:
-        """Turn on some of `TOOL_OPTIONS`, name the files to be handed in, and have `ask` answer `lab.ask`."""
+    async def enable(
+        self, options: tuple[str, ...], deliverables: Sequence[str] = (), ask: Ask | None = None, sub_calls: int = 0
+    ) -> None:
+        """Turn on some of `TOOL_OPTIONS`, name the files to be handed in, and have `ask` answer `lab.ask`.
+
+        Waiting for the answers to the first `sub_calls` prompts is not the agent's time.
+        """
         self._options, self._connection.ask = options, ask
-        await self._connection.request(
-            {"op": "enable", "options": options, "deliverables": list(deliverables), "sub_model": ask is not None}
-        )
+        named = {"options": options, "deliverables": list(deliverables), "sub_calls": sub_calls if ask else None}
+        await self._connection.request({"op": "enable", **named})
 
     async def call(self, tool: str, arguments: Mapping[str, object]) -> str:
         """Run one tool. The model's mistakes come back as text that starts `Error:`.

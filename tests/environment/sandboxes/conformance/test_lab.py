@@ -102,16 +102,17 @@ print([send(message) for message in [*junk, b"?" + forged + b"\\0"]])"""
     assert seen == [forged.decode(errors="replace")] and "../../etc" not in box.given
 
 
-async def test_waiting_for_the_sub_model_is_not_the_agents_time_but_sleep_after_it_is(launcher):
+async def test_waiting_for_the_sub_model_is_not_the_agents_time_but_sleep_is(launcher):
     async def slow(prompt):
         await asyncio.sleep(1.5)
         return "late"
 
     async with await launcher.open(None, SandboxSettings(bash_timeout=1)) as box:
-        await box.enable((), ask=slow)
+        await box.enable((), ask=slow, sub_calls=1)
         command = "python -c \"import lab; print(lab.ask(['a']))\""
         assert (await box.run("bash", {"command": command}, lifetime=1)).text == "['late']\n" and box.seconds < 1
-        await box.enable((), ask=shout)
+        assert "timed out" in await bash(box, command), "past the limit, asking must not buy time"
+        await box.enable((), ask=shout, sub_calls=1)
         assert "timed out" in await bash(box, f"{command}; sleep 999")
 
 
