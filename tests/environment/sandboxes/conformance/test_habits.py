@@ -12,7 +12,11 @@ from harvey_lab.tasks.sources import open_source
 from harvey_lab.tasks.store import store_contents
 from support.sandboxes import bash, make_documents
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [
+    pytest.mark.asyncio(loop_scope="module"),
+    # None of this depends on how the files reach a sandbox.
+    pytest.mark.parametrize("launcher", ["local", "docker"], indirect=True),
+]
 
 MARKED = """# 1. Definitions
 
