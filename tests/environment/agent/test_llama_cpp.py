@@ -14,6 +14,7 @@ from harvey_lab.models.usage import tokens_of
 from harvey_lab.scoring.grading import grade
 from harvey_lab.scoring.judge import process_state
 from harvey_lab.settings import JudgeSettings
+from lab_rubric.errors import TooLongError
 from support.command_line import harvey_lab, records, run_flags
 from support.llama import llama_server
 from support.model import call, say
@@ -37,7 +38,7 @@ def llama():
 
 
 @pytest.mark.parametrize("api", APIS)
-async def test_as_judge_it_gives_verdicts_from_its_cache_and_an_overflow_fails_the_memo(llama, api):
+async def test_as_judge_it_gives_verdicts_from_its_cache_and_an_overflow_is_an_error(llama, api):
     process_state.reset()  # Or the answers given in another API would be remembered.
     judge = {
         "model": "smol",
@@ -51,8 +52,8 @@ async def test_as_judge_it_gives_verdicts_from_its_cache_and_an_overflow_fails_t
     short = await grade(rubric(3), [memo("The tenant may end the lease on 60 days' notice.")], settings)
     assert (short.metrics["lab_unjudgeable_criteria"], short.spend.calls, short.served) == (0, 3, ("smol.gguf",))
     assert short.spend.cached_tokens > short.spend.input_tokens / 2 and short.spend.output_tokens > 0
-    long = await grade(rubric(1), [memo("The tenant shall pay. " * 2000)], settings)
-    assert long.reward == 0 and "exceeds the available context size" in long.results[0].reasoning
+    with pytest.raises(TooLongError, match="exceeds the available context size"):
+        await grade(rubric(1), [memo("The tenant shall pay. " * 2000)], settings)
 
 
 @pytest.mark.parametrize("api", APIS)
