@@ -87,6 +87,7 @@ def audit(
     from harvey_lab.analysis.audit import run as audits
     from harvey_lab.analysis.labels import read_labels
     from harvey_lab.analysis.submissions import Submissions
+    from harvey_lab.models.passwords import masked
     from harvey_lab.records.folder import RunFolder
     from harvey_lab.reports import publish
 
@@ -101,7 +102,10 @@ def audit(
     if audits.has_runs_judges(submissions):
         typed |= asdict(judge_flags)
     words = [
-        word for name, value in typed.items() if value is not None for word in (f"--{name.replace('_', '-')}", value)
+        word
+        for name, value in typed.items()
+        if value is not None
+        for word in (f"--{name.replace('_', '-')}", masked(value))
     ]
     request = audits.AuditRequest(submissions, output, sample, criteria, given, words)
     if found := finish(audits.audit(request, flags.terms(), console)):

@@ -144,6 +144,9 @@ async def _send(request: HttpRequest) -> AsyncIterator["ClientResponse"]:
                 failure = failure_of(response.status, text, retry_after(response.headers))
                 raise _RefusedLoginError(failure) if request.login and response.status in (401, 403) else failure
             yield response
+    except CallFailedError as failure:  # An error in the body of a 200 may quote the key too.
+        failure.args = (without_secrets_of(request.secrets, str(failure)),)
+        raise
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
         cause = masked(str(error) or type(error).__name__)
         raise OutageError(f"no connection to {url.with_query(None)} ({cause})") from None

@@ -140,6 +140,14 @@ def test_the_lists_are_what_exclude_criteria_takes(run, judge, tmp_path):
     assert read_exclusions(again / "audit/pass_with_no_work.txt") == dict.fromkeys(TASKS, frozenset(["C-001", "C-003"]))
 
 
+def test_the_printed_command_holds_no_password(run, judge, tmp_path):
+    flags = ["--judge-base-url", judge.base_url.replace("//", "//me:hunter2@")]
+    harvey_lab("score", run, "-o", run := tmp_path / "again", *flags)
+    audit(run, *flags)
+    page = (run / "audit.html").read_text()
+    assert "--judge-base-url" in page and "hunter2" not in page
+
+
 def test_a_list_never_leaves_a_task_with_nothing_to_score(run, judge, tmp_path):
     (first := tmp_path / "first.txt").write_text("leases/office C-004")
     judge.verdict = lambda asked, files: True

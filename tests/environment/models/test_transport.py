@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import pytest
 
-from harvey_lab.errors import InputError
+from harvey_lab.errors import InputError, LabError
 from harvey_lab.models.address import ModelAddress
 from harvey_lab.models.client import TRIAL, Client
 from harvey_lab.models.failures import AccountError, CallFailedError, OutageError
@@ -68,6 +68,14 @@ async def test_a_local_server_is_sent_no_ambient_secret(serve, tmp_path, api):
     server = serve()
     await ask(server.base_url, model="openai/gpt-5.5", api=api)
     assert "ambient" not in str(server.seen[0][1]) and "Authorization" not in server.seen[0][1]
+
+
+@pytest.mark.parametrize("body", ["{}", "data: {}\n\n"])
+async def test_an_error_under_status_200_does_not_quote_the_key(serve, body):
+    os.environ["MY_KEY"] = "sk-made-up-secret"
+    server = serve(lambda http: http.send_whole(200, body.format('{"error": "Bad key sk-made-up-secret"}')))
+    with pytest.raises(LabError, match=r"Bad key \[key\]"):
+        await ask(server.base_url, key_var="MY_KEY")
 
 
 async def test_each_login_at_one_address_is_sent_and_none_is_quoted(serve):
