@@ -51,8 +51,11 @@ class HarveyLabData(vf.TaskData):
     """The rollout's number in a run folder."""
 
 
-class HarveyLabTaskConfig(vf.TaskConfig, Settings, SavedConfig):
-    """The settings live here because `vf-replay` keeps a task's config and drops the env's."""
+class HarveyLabTaskConfig(vf.TaskConfig, SavedConfig, Settings):
+    """The settings live here because `vf-replay` keeps a task's config and drops the env's.
+
+    `SavedConfig` stands before `Settings`, so that it drops retired names before they are refused.
+    """
 
 
 class JudgeFailure(vf.RolloutError):
