@@ -22,8 +22,8 @@ def _refuse_slips(request: RunRequest, source: Source, tasks: Sequence[LabTask])
     begun = run.manifest.tasks if request.output and (run := RunFolder(request.output)).exists else {}
     asyncio.run(check_ready(tasks, request.settings, judging=False, begun=begun))
     for task in tasks:
-        if not source.is_published and task.id not in begun:
-            source.store(task.id)
+        if task.id not in begun:
+            source.refuse_slips(task.id)
 
 
 def print_plan(

@@ -37,7 +37,6 @@ def score(
     from harvey_lab.cli.driving import drive
     from harvey_lab.errors import InputError
     from harvey_lab.records.folder import RunFolder
-    from harvey_lab.records.trust import refuse_links
     from harvey_lab.runs.rescore import finish_scoring, judge_again, waiting_for_verdicts
     from harvey_lab.runs.run import Run, RunOptions, default_concurrency
     from harvey_lab.runs.score_tree import check_tree, score_tree
@@ -73,7 +72,6 @@ def score(
         if source and not is_run:
             return await score_tree(path, output, source, settings, run_options, progress)
         if is_finished:
-            refuse_links(run.path)
             return [await Run(run, settings, run_options, progress).finish(None, run.planned())]
         if output and not is_in_place:
             return [await judge_again(run, output, source, settings, run_options, progress)]

@@ -7,6 +7,7 @@ type shows that it can name no address, variable, file or code, so a setting tha
 import hmac
 import json
 import os
+import re
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +20,8 @@ from harvey_lab.errors import InputError
 from harvey_lab.models.address import Judge, ModelAddress
 from harvey_lab.sandbox_names import OWN_MACHINE
 from harvey_lab.settings import Settings
+
+_OUR_NAMES = re.compile(r"run\.|rollouts|configs|traces\.|stop\.|summary\.|judge-dollars|audit|explain|\.lock")
 
 
 def sign(settings: Mapping[str, Any]) -> str:
@@ -81,12 +84,14 @@ def _kinds(annotation: Any) -> set[type]:
 
 def refuse_links(folder: Path) -> None:
     """Refuse a link that leads out of the folder: through it, a file elsewhere would be sent away or written to."""
-    root, folders = folder.resolve(), [os.fspath(folder)]
-    while folders:
-        for entry in list(os.scandir(folders.pop())):
-            if entry.is_symlink() and not Path(os.path.realpath(entry)).is_relative_to(root):
-                raise InputError(
-                    f"{entry.path} is a link that leads out of its run folder. Remove it, or copy its target in."
-                )
-            if entry.is_dir(follow_symlinks=False):
-                folders.append(entry.path)
+    root = folder.resolve()
+    # The user may keep other things beside a run, such as a virtual environment, which is full of links.
+    entries = [entry for entry in os.scandir(folder) if _OUR_NAMES.match(entry.name)]
+    while entries:
+        entry = entries.pop()
+        if entry.is_symlink() and (entry.is_dir() or not Path(os.path.realpath(entry)).is_relative_to(root)):
+            raise InputError(
+                f"{entry.path} is a link that leads out of its run folder, or to a folder. Copy its target in."
+            )
+        if entry.is_dir(follow_symlinks=False):
+            entries += os.scandir(entry)

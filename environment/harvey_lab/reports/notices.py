@@ -271,6 +271,7 @@ def _lost_rewards(scored: Sequence[Outcome]) -> Iterator[Notice]:
 def _tool_use(outcomes: Sequence[Outcome]) -> Iterator[Notice]:
     """Warn where tool calls did not get through, since a broken set-up would pass for a bad model."""
     agents = [outcome for outcome in _having(outcomes, "lab_turns") if outcome.record.kind == "deliverable"]
+    agents = [outcome for outcome in agents if outcome.record.status != "error"]  # Their calls are not counted yet.
     if agents and not _having(agents, "lab_tool_calls"):
         text = "No rollout called a tool, so these scores may measure a broken set-up and not the model."
         step = "Read a transcript, check that the model and its server support tool calls, then run with a new `-o`."

@@ -13,7 +13,6 @@ from harvey_lab.errors import InputError
 from harvey_lab.models.address import ModelAddress
 from harvey_lab.models.passwords import refuse_secret_fields
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.records.trust import refuse_links
 from harvey_lab.rollout.baselines import BASELINES, has_solution, needs_judge
 from harvey_lab.rollout.loop import play_to_work
 from harvey_lab.rollout.rollout import agent_fingerprint
@@ -102,8 +101,6 @@ class RunRequest:
 
 async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask], progress: Progress) -> Outcome:
     earlier = RunFolder(request.output.absolute()) if request.output else None
-    if earlier and earlier.exists:
-        refuse_links(earlier.path)
     settings = as_begun(request.settings, earlier) if earlier else request.settings
     check_model(request, tasks)
     judging = request.options.score and needs_judge(request.model)

@@ -26,11 +26,13 @@ from harvey_lab.models.budget import Budget, CapReachedError, UnknownPriceError,
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Cost, Manifest, RolloutRecord, Start, Stop, StopKind
+from harvey_lab.records.trust import refuse_links
 from harvey_lab.reports import Summary, publish
 from harvey_lab.rollout.rollout import Rollout
 from harvey_lab.runs.manifest import keep_copies, start_or_resume
 from harvey_lab.runs.traces import TraceFile, save_verifiers_config
 from harvey_lab.settings import Settings
+from harvey_lab.tasks.faults import TaskFaultError
 from harvey_lab.tasks.sources import resolve_in_run
 from lab_rubric.errors import BudgetSpentError, JudgeRefusedError
 from lab_rubric.results import Spend
@@ -128,6 +130,7 @@ class Run:
         """
         folder, outcome = self.folder, Outcome(self.folder.path)
         with folder.lock():
+            refuse_links(folder.path)
             if once_locked:
                 await once_locked()
             if manifest:
@@ -284,6 +287,8 @@ class Run:
         """Stop the run if others would fail so too. Rollouts under way are being paid for, and finish if they can."""
         if kind := next((kind for cause, kind in STOPS.items() if isinstance(error, cause)), None):
             self._stop = self._stop or Stop(kind=kind, message=str(error))
+        if isinstance(error, TaskFaultError):  # It costs nothing, and says nothing of other tasks.
+            return
         # Ids and figures differ from one rollout to the next.
         self._errors.append(re.sub(r"\S*\d\S*", "", str(error).replace(key[0], "")))
         if self._queue and len(self._errors) == _SAME_ERRORS and len(set(self._errors)) == 1:

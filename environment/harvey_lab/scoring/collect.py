@@ -18,6 +18,7 @@ from harvey_lab.sandboxes.text_cache import source_texts
 from harvey_lab.scoring.exclusions import as_scored
 from harvey_lab.scoring.grading import readable_chars
 from harvey_lab.settings import Settings
+from harvey_lab.tasks.faults import refuse
 from harvey_lab.tasks.model import AnswerTask, DeliverableTask, StoredTask
 from lab_rubric.gaming import copied_share
 from lab_rubric.quotes import audit_quotes
@@ -58,7 +59,7 @@ async def documents_to_answer_from(stored: StoredTask, settings: Settings) -> Ma
     """Give an answer task's documents. With none that can be read, no reply would say anything of the model."""
     texts, task = await document_texts(stored, settings), stored.task
     if isinstance(task, AnswerTask) and task.prompt and stored.documents.files and not (texts or task.document_text):
-        raise LabError(f"{stored.documents.unread_warnings(texts)[0]} With nothing to read, the model is not asked.")
+        raise refuse("", "", f"{stored.documents.unread_warnings(texts)[0]} With nothing to read, no model is asked.")
     return texts
 
 

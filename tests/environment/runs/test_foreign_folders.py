@@ -12,6 +12,7 @@ from harvey_lab.records.trust import untrusted
 from harvey_lab.settings import Moves, Settings, moving, stored_settings
 from support.command_line import harvey_lab, records, run_flags
 from support.judge import ScriptedJudge
+from support.task_files import write_files
 
 
 @pytest.fixture
@@ -117,3 +118,16 @@ def test_a_preset_changes_only_what_it_names(run, word_judge, tmp_path):
 
 def test_every_setting_says_what_it_can_move():
     assert sorted(moving(*Moves)) == sorted(Settings.model_fields)
+
+
+def test_a_link_among_a_trees_scores_is_refused_and_one_beside_a_run_is_not(memo_tasks, word_judge, tmp_path):
+    write_files(tmp_path / "tree/law/memo/output", {"memo.md": "rent"})
+    (private := tmp_path / "private").write_text("mine")
+    command = ["score", tmp_path / "tree", "--tasks", memo_tasks, "--sandbox", "local", *word_judge.flags]
+    harvey_lab(*command)
+    (run,) = tmp_path.glob("tree/harvey-lab-scores/*")
+    (run / "notes").symlink_to(private)
+    harvey_lab(*command)
+    (run / "traces.jsonl").unlink()
+    (run / "traces.jsonl").symlink_to(private)
+    assert "leads out of its run folder" in harvey_lab(*command, expect=2).text

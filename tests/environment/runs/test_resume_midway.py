@@ -54,7 +54,8 @@ def test_a_torn_turn_is_played_again_and_those_before_it_are_not(memo_tasks, wor
 
 def test_a_stopped_rollout_keeps_its_files(memo_tasks, word_judge, tmp_path):
     with ScriptedModel([*SCRIPT, fail(503)]) as model:
-        harvey_lab(*run_flags(memo_tasks, tmp_path / "run", model, word_judge), expect=1)
+        said = harvey_lab(*run_flags(memo_tasks, tmp_path / "run", model, word_judge), expect=1).text
+    assert "No rollout called a tool" not in said
     rollout = RunFolder(tmp_path / "run").rollout("law/memo", 1)
     assert ((rollout.output / "memo.md").read_text().strip(), rollout.record().reward) == ("rentnotice", None)
 

@@ -62,13 +62,13 @@ def test_so_is_an_answer_tasks(tmp_path):
     assert "torn.docx cannot be read" in harvey_lab(*run_flags(rows, tmp_path / "run"), "-m", "oracle").text
 
 
-def test_a_model_is_not_scored_on_a_question_whose_only_document_is_corrupt(tmp_path, model):
-    write_files(tmp_path, {"torn.docx": TORN})
-    rows = write_rows(
-        tmp_path / "a.jsonl", {"document": "torn.docx", "prompt": "Rent?", "verified_quotes": ["The rent is $10"]}
-    )
-    assert "torn.docx cannot be read" in harvey_lab(*run_flags(rows, tmp_path / "run", model), expect=1).text
-    assert ([record.status for record in records(tmp_path / "run")], model.requests) == (["error"], [])
+def test_a_question_whose_only_document_is_corrupt_is_not_asked_and_stops_no_other(tmp_path, model):
+    write_files(tmp_path, {"torn.docx": TORN, "whole.txt": "The rent is $10."})
+    row = {"prompt": "What rent?", "verified_quotes": ["The rent is $10"]}
+    rows = write_rows(tmp_path / "a.jsonl", *(row | {"document": name} for name in ("torn.docx", "whole.txt")))
+    said = harvey_lab(*run_flags(rows, tmp_path / "run", model), "-r", 4, "-c", 1, expect=1).text
+    assert [record.status for record in records(tmp_path / "run")] == ["error"] * 4 + ["scored"] * 4
+    assert ("torn.docx cannot be read" in said, len(model.requests)) == (True, 4)
 
 
 def test_extraction_needs_the_judges_key_before_a_real_model_is_paid(tmp_path, model):

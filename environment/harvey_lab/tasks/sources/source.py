@@ -11,6 +11,7 @@ from harvey_lab.tasks.faults import Fault, TaskFaultError
 from harvey_lab.tasks.files import unreadable_kinds
 from harvey_lab.tasks.model import Documents, LabTask, StoredTask
 from harvey_lab.tasks.store import store_task
+from parse_doc import SOURCE_SUFFIXES
 
 
 class Source(ABC):
@@ -51,6 +52,14 @@ class Source(ABC):
             if any(fault.severity == "slip" for fault in faults):
                 raise TaskFaultError(faults)
         return store_task(task, documents)
+
+    def refuse_slips(self, task_id: str) -> None:
+        """Refuse what `store` would. Documents are copied only if one's kind cannot be told from its name."""
+        if self.is_published:
+            return
+        has_slip = any(fault.severity == "slip" for fault in self._load(self._known(task_id))[1])
+        if has_slip or not all(name.lower().endswith(SOURCE_SUFFIXES) for name in self.document_sizes(task_id)):
+            self.store(task_id)
 
     def document_bytes(self, task_id: str) -> int:
         """Measure the task's documents, without storing them: 0 where they are absent or refused."""
