@@ -45,7 +45,7 @@ class PlannedRun:
 
 
 def run_study(command: typer.Context, file: Path) -> None:
-    """Flags on the command line override the file, for every run."""
+    """Play the study in `file`. Flags on the command line override the file, for every run."""
     try:
         study = tomllib.loads(read_text(file, "study file"))
     except tomllib.TOMLDecodeError as error:

@@ -101,7 +101,7 @@ def _killed_its_harness(trace: Trace) -> bool:
 
 
 async def _image(runtime: vf.RuntimeConfig, settings: Settings) -> str:
-    """The image that the user gave Verifiers' runtime, else ours."""
+    """Choose the image that the user gave Verifiers' runtime, else ours."""
     chosen: str = getattr(runtime, "image", "")
     if chosen != type(runtime).model_fields["image"].default:
         return chosen
@@ -168,7 +168,7 @@ async def collect(rollout: Rollout, trace: Trace, runtime: vf.Runtime) -> Work:
 
 
 async def _output(runtime: vf.Runtime, names: tuple[str, ...]) -> bytes:
-    """A tar of the output folder. An agent that removed the folder, or `tar`, has handed in nothing."""
+    """Fetch a tar of the output folder. An agent that removed the folder, or `tar`, has handed in nothing."""
     try:
         async with asyncio.timeout(120):
             await runtime.run(["sh", "-c", f"rm -rf {_ARCHIVE}; {_PACK}", "sh", *names], {})

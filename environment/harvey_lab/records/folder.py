@@ -57,7 +57,7 @@ class RunFolder:
         )
 
     def save_manifest(self, manifest: Manifest) -> None:
-        """A training folder's is not stored, since the next rollout to arrive would outdate it."""
+        """Save `run.json`. A training folder gets none, since the next rollout to arrive would outdate it."""
         path, content = self.path / "run.json", manifest.model_dump_json(indent=2).encode()
         # Left alone when it is the same, so that its time tells whether the report is out of date.
         if not self.is_training and not (self.exists and path.read_bytes() == content):
@@ -100,7 +100,7 @@ class RunFolder:
         return folder
 
     def planned(self) -> list[tuple[str, int]]:
-        """Every rollout that the run set out to do, as task id and number."""
+        """List every rollout that the run set out to do, as task id and number."""
         manifest = self.manifest
         return [(task, n) for task in manifest.tasks for n in range(1, manifest.rollouts_of(task) + 1)]
 
@@ -108,14 +108,14 @@ class RunFolder:
         return (self.rollout(*key) for key in self.planned())
 
     def records(self) -> Iterator[RolloutRecord]:
-        """The record of each rollout that has one, scored or not."""
+        """Read the record of each rollout that has one, scored or not."""
         for rollout in self.rollouts():
             if record := rollout.record():
                 yield record
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Held by the one process that writes. The system frees it when that process dies."""
+        """Keep other processes from writing to the folder. The system frees the lock when this one dies."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             held = FileLock(self.path / ".lock", blocking=False).acquire()

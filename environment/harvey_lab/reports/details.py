@@ -114,7 +114,7 @@ class Detail:
         }
 
     def pack(self, room: int, density: float) -> Blob:
-        """As it is when it fits `room` bytes; else compressed; else with its longest texts cut too, to about that."""
+        """Pack the rollout into about `room` bytes: as it is, else compressed, else with its longest texts cut too."""
         whole = sum(len(passage.text) for passages in self._passages.values() for passage in passages)
         if whole <= room // 8 and len(plain := embed(json.loads(self._dump()))) <= room:
             return Blob("json", plain, density)
@@ -145,7 +145,7 @@ class Detail:
         return passage
 
     def _load(self, read: Callable[[], Loaded]) -> Loaded | None:
-        """A damaged transcript should cost the reader that transcript, not the report."""
+        """Read a part, or note why it cannot be read: a damaged transcript must not cost the whole report."""
         try:
             return read()
         except (InputError, OSError) as error:
@@ -224,7 +224,7 @@ def length_penalty(record: RolloutRecord) -> float:
 
 
 def _cut(passages: Sequence[Passage], characters: int) -> None:
-    """Equal shares for as many of the first passages as can have enough to be worth reading, and none for the rest."""
+    """Share the characters equally among the first passages: as many as can have enough to be worth reading."""
     least = accumulate(min(len(passage.text), _SHORTEST_CUT) for passage in passages)
     wanted = [len(passage.text) if total <= characters else 0 for passage, total in zip(passages, least, strict=True)]
     for passage, limit in zip(passages, share_out(wanted, [1] * len(wanted), characters), strict=True):
@@ -232,7 +232,7 @@ def _cut(passages: Sequence[Passage], characters: int) -> None:
 
 
 def _keep_whole(passages: Sequence[Passage], characters: int) -> None:
-    """Each that still fits, for part of a picture is no use."""
+    """Keep each passage that still fits whole, and none of the others: part of a picture is no use."""
     for passage in passages:
         passage.limit = len(passage.text) if len(passage.text) <= characters else 0
         characters -= passage.limit

@@ -70,7 +70,7 @@ class CompactingHistory(History):
         self.messages += self._fitted(results, self._room() // 2) if self.window else results
 
     def _reserve(self) -> int:
-        """For the next reply, and after it for the notes."""
+        """Count the tokens to keep free for the next reply, and after it for the notes."""
         return min(self._room() // 4, _MOST_RESERVED)
 
     def _ran_into_the_end(self, reply: Reply) -> bool:
@@ -78,7 +78,7 @@ class CompactingHistory(History):
         return reply.finish == "context_full" or (is_cut_off and fills(reply, self.window))
 
     def _learn_window(self, said: str, refused: int) -> None:
-        """Providers name the window among other figures: it is the least that exceeds what they have taken."""
+        """Find the window in a refusal's words: the least of its figures that exceeds what the provider has taken."""
         figures = [int(figure.replace(",", "")) for figure in re.findall(r"\b\d[\d,]{3,9}\b", said)]
         limit = self._reply_limit
         parts = {limit, *(total - limit for total in figures)} if limit else set()
@@ -183,7 +183,7 @@ class CompactingHistory(History):
         return [*system, start(results=()), *moved]
 
     def _fitted(self, results: Sequence[Message], tokens: int) -> list[Message]:
-        """Within `tokens` in all. What a short result leaves of its share goes to the longer ones."""
+        """Cut results to `tokens` in all. What a short result leaves of its share goes to the longer ones."""
         fitted = list(results)
         by_size = sorted(range(len(results)), key=lambda at: self.estimate([results[at]]))
         for left, at in zip(range(len(results), 0, -1), by_size, strict=True):
@@ -205,7 +205,7 @@ def _split_results(messages: Sequence[Message]) -> tuple[Sequence[Message], Sequ
 
 
 def _turns(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:
-    """Each reply with its results."""
+    """Split a history into turns: each reply with its results."""
     starts = [at for at, message in enumerate(messages) if message.role == "assistant"]
     return (messages[start:end] for start, end in zip(starts, [*starts[1:], len(messages)], strict=False))
 

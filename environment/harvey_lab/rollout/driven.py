@@ -46,7 +46,7 @@ class DrivenRollout:
         return hasattr(self, "rollout") and not self._closing
 
     async def open(self, task: str, tasks: str | None, split: str | None, save_dir: Path | None, **about: Any) -> None:
-        """`about` holds fields of its `Start`."""
+        """Find the task and open its rollout. `about` holds fields of its `Start`."""
         async with self._request():
             stored = await asyncio.to_thread(open_task, task, tasks, split)
             if save_dir:
@@ -142,7 +142,7 @@ def _tool_call(call_id: str, name: object, arguments: object) -> ToolCall:
 
 
 def _read_reply(message: Mapping[str, Any] | BaseModel, turn: int) -> Message:
-    """What is wrong inside a call is the model's doing, and is left for its result to say."""
+    """Read an assistant message. A fault inside a call is the model's, and is left for its result to say."""
     fields = _as_dict(message, "message")
     if fields.get("role", "assistant") != "assistant" or not fields.keys() & {"role", "content", "tool_calls"}:
         raise InputError("A turn takes one assistant message in OpenAI's chat form, as in `choices[0].message`.")

@@ -58,7 +58,10 @@ class History:
         self.messages += results
 
     def _room(self) -> int:
-        """Some servers count the limit on the reply against the window. One that leaves too little is passed over."""
+        """Count the tokens that the window has after the opening.
+
+        Some servers count the limit on the reply against the window. One that leaves too little is passed over.
+        """
         room = max(0, (self.window or 0) - self._opening_tokens)
         return room - self._reply_limit if self._reply_limit <= room * 3 // 4 else room
 
@@ -66,7 +69,7 @@ class History:
         return min(self.window or 0, self._opening_tokens + self._room())
 
     def _reserve(self) -> int:
-        """The part of the room that is not for turns."""
+        """Count the part of the room that is not for turns."""
         return 0
 
     def _take(self, reply: Reply) -> Reply:
@@ -87,7 +90,7 @@ class History:
             self._counted = (len(self.messages) + 1, used.input_tokens + used.output_tokens)
 
     def tokens(self, messages: Sequence[Message]) -> int:
-        """Of a request that starts as the history does: the provider's count of that, and an estimate of the rest."""
+        """Count a request's tokens: by the provider's count as far as that goes, and by an estimate for the rest."""
         counted, tokens = self._counted
         return (tokens or int(self._tool_chars / self._chars_a_token)) + self.estimate(messages[counted:])
 

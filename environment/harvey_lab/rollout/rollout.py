@@ -66,12 +66,12 @@ class NotRebuiltError(LabError):
 
 
 def agent_fingerprint(settings: Settings, facts: SandboxFacts | None) -> dict[str, JsonValue]:
-    """`facts` is None for an answer, which has no sandbox."""
+    """Give the fingerprint's `agent` part. `facts` is None for an answer task, which has no sandbox."""
     return agent_part(settings, facts.identity, facts.tools_version, facts.skills_version) if facts else answer_part()
 
 
 def describe_start(stored: StoredTask, settings: Settings, **details: Any) -> Start:
-    """`details` are the other fields of `Start`, such as the model."""
+    """Make a `Start` with signed settings. `details` are its other fields, such as the model."""
     saved = stored_settings(settings)
     return Start(task=stored.task.id, digest=stored.digest, settings=saved, signature=sign(saved), **details)
 

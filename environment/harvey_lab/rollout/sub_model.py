@@ -201,7 +201,7 @@ class SubModel:
         since = time.monotonic()
 
         async def send_control(control: Request) -> Reply:
-            """Another request that is as long, and has just been answered, shows as much and costs nothing."""
+            """Send a control, unless a request as long has just been answered, which shows as much for nothing."""
             nonlocal since
             async with self._one_control:
                 is_shown = any(at > since and size >= _size(control) for at, size in self._answered)

@@ -219,7 +219,7 @@ def _with_skill_as_begun(wanted: Manifest, saved: Manifest, settings: Settings, 
 
 
 def _refuse_nested(task_ids: Collection[str]) -> None:
-    """`a` and `a/1` can share `rollouts/a/1/`, but `a/1/output` would lie among the files of `a`."""
+    """Refuse a task whose id, such as `a/1/output`, would put its rollouts among the files of the task `a`."""
     for task_id in task_ids:
         for found in _ROLLOUT_FILE.finditer(task_id):
             if (outer := task_id[: found.start()]) in task_ids:

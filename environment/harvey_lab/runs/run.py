@@ -64,17 +64,17 @@ class Progress:
         log.info(message)
 
     def begin(self, total: int, done: int) -> None:
-        """`done` of `total` rollouts need no work."""
+        """Note that `done` of `total` rollouts need no work."""
 
     def update(self, playing: int, judging: int, dollars: float | None) -> None:
-        """`dollars` is what the run has cost so far, or None if a price is unknown."""
+        """Note what is under way, and what the run has cost so far: None if a price is unknown."""
 
     def finished(self, record: RolloutRecord) -> None:
-        """A rollout's record is saved."""
+        """Note that a rollout's record is saved."""
 
 
 def default_concurrency() -> int:
-    """A rollout mostly waits for its model, so a core holds eight; each is allowed 512 MB for its commands."""
+    """Choose how many rollouts play at once: eight a core, since they mostly wait, and one for each 512 MB."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(2, min(8 * cores, memory // (512 << 20), 128))

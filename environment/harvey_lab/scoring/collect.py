@@ -49,7 +49,7 @@ def collect_request(task: DeliverableTask, settings: Settings) -> CollectRequest
 
 
 async def document_texts(stored: StoredTask, settings: Settings) -> Mapping[str, str]:
-    """The text of the task's documents, by name. A task with none needs no sandbox."""
+    """Give the text of the task's documents, by name. A task with none needs no sandbox."""
     if not stored.documents.files:
         return {}
     return await source_texts(await get_launcher(settings), stored.documents, settings)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def judge_calls(task: LabTask, settings: Settings) -> int:
-    """The most judge calls that one rollout needs when none fails."""
+    """Count the most judge calls that one rollout needs when none fails."""
     task = as_scored(task, settings)
     if isinstance(task, AnswerTask):
         return answers.judge_calls(task, settings)
@@ -29,12 +29,12 @@ def judge_calls(task: LabTask, settings: Settings) -> int:
 
 
 def is_checked(task: LabTask, settings: Settings) -> bool:
-    """Whether the hallucination check reads this task's work."""
+    """Say whether the hallucination check reads this task's work."""
     return settings.hallucination_check != "off" and not isinstance(task, AnswerTask)
 
 
 def called_judges(tasks: Sequence[LabTask], settings: Settings) -> list[Judge]:
-    """The panel and the checker, as far as these tasks need them."""
+    """List the panel and the checker, as far as these tasks need them."""
     called = list(settings.panel) if any(judge_calls(task, settings) for task in tasks) else []
     if any(is_checked(task, settings) for task in tasks):
         called += [checker for checker in settings.for_checker().panel if checker not in called]

@@ -48,7 +48,7 @@ class TrlRollout:
         self._turn: asyncio.Task[list[str]]
 
     async def call(self, tool: str, arguments: Mapping[str, object]) -> str:
-        """TRL starts all of a reply's calls at once. They are gathered into one turn, and run in order."""
+        """Run a call. TRL starts all of a reply's at once, so they are gathered into one turn, and run in order."""
         position = len(self._calls)
         self._calls.append({"name": tool, "arguments": arguments})
         if position == 0:
@@ -56,7 +56,7 @@ class TrlRollout:
         return (await self._turn)[position]
 
     async def finish(self, completion: Sequence[Mapping[str, Any]]) -> RolloutRecord | None:
-        """The scored record, or None after a failure that is not the model's. The sandbox is freed either way."""
+        """Score the rollout and free its sandbox. A failure that is not the model's gives None."""
         try:
             if self.failure is None:
                 rollout, last = await self._opened(), completion[-1]
@@ -101,7 +101,7 @@ class Environment:
         self.rollout = TrlRollout(_not_reset)
 
     def reset(self, task: str | None = None, split: str | None = None, use: str = "train", **_: object) -> None:
-        """Takes a row of the data set. The sandbox starts at the first call."""
+        """Take a row of the data set. The sandbox starts at the first call."""
         if task is None:
             raise InputError("This row has no `task`. Train on the adapter's `dataset`, and keep its columns.")
         run_blocking(self.rollout.close())
@@ -113,7 +113,7 @@ def _not_reset() -> AsyncRollout:
 
 
 def environment_class(schemas: Sequence[Mapping[str, Any]]) -> type[Environment]:
-    """`Environment` with a method for each of these tools."""
+    """Make a subclass of `Environment` with a method for each of these tools."""
     # TRL orders tools by attribute and names them by `__name__`. So the prompt lists them as it does in `eval run`.
     tools = {f"tool_{position:02}": _method(**schema["function"]) for position, schema in enumerate(schemas)}
     return type("HarveyLab", (Environment,), tools)
@@ -193,7 +193,7 @@ class TrlAdapter:
         log_metric: Callable[[str, float], None] = lambda name, value: None,
         **_: object,
     ) -> list[float | None]:
-        """Scores a batch at once, and frees its sandboxes. A failure that is not the model's gives None."""
+        """Score a batch at once, and free its sandboxes. A failure that is not the model's gives None."""
         if environments is None:
             raise InputError("`lab_reward` needs its rollouts: pass the adapter's `environment_factory` too.")
         played = zip(environments, completions, strict=True)
@@ -225,7 +225,7 @@ class TrlAdapter:
         return Dataset.from_list([row | columns for row in rows])
 
     async def _prompt(self, stored: StoredTask) -> list[dict[str, str]]:
-        """A rollout's opening messages, without the cost of its sandbox."""
+        """Write a rollout's opening messages, without the cost of its sandbox."""
         settings = await as_told(stored, self._settings)
         if isinstance(stored.task, AnswerTask):
             facts, documents = None, await document_texts(stored, settings)
