@@ -55,7 +55,7 @@ async def documents(bench: Bench) -> None:
 async def _grep(bench: Bench, name: str, opener: Opener, plain: Path) -> dict[str, float]:
     if not plain.exists():
         settings = Settings(sandbox=name)
-        texts = await source_texts(await get_launcher(settings), opener.stored.documents, settings, hidden=False)
+        texts = await source_texts(await get_launcher(settings), opener.stored.documents, settings)
         assert texts.keys() == opener.stored.documents.files.keys()
         for path, text in texts.items():
             (plain / path).parent.mkdir(parents=True, exist_ok=True)

@@ -76,7 +76,7 @@ class Opener:
 
     def __init__(self, sandbox: str, source: Source) -> None:
         self._settings = Settings(sandbox=sandbox)
-        self.stored = source.store(source.tasks()[0].id)
+        self.stored = source.store(next(iter(source.areas)))
         self._name = (source.spec, source.split, self.stored.task.id, self.stored.digest)
 
     async def open(self) -> Sandbox:

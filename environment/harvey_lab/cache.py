@@ -249,9 +249,7 @@ class Part:
 RUNTIMES = Part("local", "Python packages for the local sandbox")
 PARTS = (
     Part("store", "Tasks and their documents", ("documents/*", "manifests/*", "tasks/*", "seen/*", "staging/*")),
-    Part(
-        "texts", "Documents' parsed text", ("*/hidden/sets/*", "*/hidden/files", "*/visible/sets/*", "*/visible/files")
-    ),
+    Part("texts", "Documents' parsed text", ("*/*/sets/*", "*/*/files")),
     RUNTIMES,
     Part("skills", "Skills under test"),
     Part("probes", "What each sandbox was found to hold"),

@@ -1,15 +1,7 @@
 """Our failures and the user's. A model's failure is never an exception: it is a score."""
 
-from lab_rubric.errors import InputError, LabError
-
-__all__ = [
-    "InputError",
-    "LabError",
-    "ModelRefusedError",
-    "SandboxBrokenError",
-    "SandboxLostError",
-    "SandboxUnavailableError",
-]
+from lab_rubric.errors import InputError as InputError
+from lab_rubric.errors import LabError as LabError
 
 
 class ModelRefusedError(LabError):

@@ -8,7 +8,6 @@ from pathlib import Path
 from lab_rubric.errors import SettingFileError
 from lab_rubric.text import read_text, templates
 
-PROMPTS = Path(__file__).with_name("prompts")
 JUDGE_VERSION = "v3"
 """The version of what judges are asked."""
 CHECKER_VERSION = "v2"

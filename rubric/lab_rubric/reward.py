@@ -16,10 +16,8 @@ PENALTY_CHARS = 10_000
 Share = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class RewardWeights(Frozen):
+class RewardWeights(Frozen, extra="forbid"):
     """What each share is worth. One that is left out is worth nothing."""
-
-    model_config = ConfigDict(extra="forbid")
 
     criteria: Share = 0.0
     issues: Share = 0.0

@@ -12,7 +12,7 @@ import pytest
 from harvey_lab.records.journal import Journal
 from harvey_lab.scoring.grading import readable_chars
 from harvey_lab.scoring.judge import process_state
-from harvey_lab.scoring.judge.session import JudgeSession, prepare
+from harvey_lab.scoring.judge.session import JudgeSession, check_judges
 from harvey_lab.scoring.judge.state import try_judges
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import JudgeError, JudgeRefusedError, TooLongError
@@ -351,7 +351,7 @@ async def test_a_new_key_lifts_a_refusal(judge, monkeypatch):
 
 async def test_a_missing_key_is_found_without_a_call():
     with pytest.raises(JudgeRefusedError, match="DEEPSEEK_API_KEY is not set"):
-        await prepare(JudgeSettings(panel=[{"base_url": "http://127.0.0.1:9", "key_var": "DEEPSEEK_API_KEY"}]))
+        await check_judges(JudgeSettings(panel=[{"base_url": "http://127.0.0.1:9", "key_var": "DEEPSEEK_API_KEY"}]))
 
 
 async def test_the_work_is_tried_again_only_after_waits_of_fifteen_seconds_in_all(judge, waits):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harvey_lab.scoring.judge.session import prepare
+from harvey_lab.scoring.judge.session import check_judges
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.criteria import Rubric
 from lab_rubric.errors import RubricError
@@ -109,4 +109,4 @@ async def test_a_prompt_that_cannot_be_used_is_refused_before_any_call(judge, tm
     if content is not None:
         path.write_bytes(content)
     with pytest.raises(RubricError, match=cause):
-        await prepare(JudgeSettings(**judge.settings(judge_prompt=path)))
+        await check_judges(JudgeSettings(**judge.settings(judge_prompt=path)))

@@ -13,7 +13,7 @@ import pytest
 from harvey_lab.records.journal import Answer
 from harvey_lab.scoring.judge import process_state
 from harvey_lab.scoring.judge.process_state import AdaptiveLimit, Memo
-from harvey_lab.scoring.judge.session import prepare
+from harvey_lab.scoring.judge.session import check_judges
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError
 from support.rubrics import graded, memo, rubric, verdicts
@@ -152,7 +152,7 @@ async def test_a_reply_without_usage_still_counts_against_the_budget(judge):
 
 async def test_a_budget_needs_a_known_price(judge):
     with pytest.raises(JudgeRefusedError, match="price of the judge homegrown"):
-        await prepare(JudgeSettings(**judge.settings("homegrown", judge_budget=5)))
+        await check_judges(JudgeSettings(**judge.settings("homegrown", judge_budget=5)))
 
 
 async def test_processes_share_a_budget_through_its_file(judge, tmp_path):

@@ -19,7 +19,8 @@ from harvey_lab.scoring.answers import build_prompt, grade_answer
 from harvey_lab.settings import JudgeSettings, Settings
 from harvey_lab.tasks.export import assignment
 from harvey_lab.tasks.sources import open_source
-from lab_rubric.prompting import CHECKER_VERSION, JUDGE_VERSION, PROMPTS
+from lab_rubric import prompting
+from lab_rubric.prompting import CHECKER_VERSION, JUDGE_VERSION
 from lab_tools.versions import SKILLS, TOOLS
 from support import skills
 from support.judge import ScriptedJudge
@@ -175,7 +176,7 @@ async def answer_graders(folder):
 
 
 def checker_prompts(folder):
-    files = PROMPTS.glob("checker/*.md")
+    files = Path(prompting.__file__).with_name("prompts").glob("checker/*.md")
     return {file.name: re.sub(r"(?s){#.*?#}\n?", "", file.read_text()) for file in files}
 
 

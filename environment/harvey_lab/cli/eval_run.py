@@ -140,7 +140,7 @@ def run(
         command.obj.append(PlannedRun(request, task_flags, pilot))
         return
     source = task_flags.open_source(resuming=output)
-    chosen = select(source.tasks(), wanted)
+    chosen = select(source, wanted)
     if dry_run:
         print_plan(request, source, chosen, pilot)
         return

@@ -149,7 +149,7 @@ def _play(planned: dict[str, PlannedRun], *, dry_run: bool, fail_under: float | 
     requests = [replace(run.request, output=folder / name) for name, run in planned.items()]
     paths = [folder / name for name in planned]
     source = first.task_flags.open_source(resuming=paths[0] if output else None)
-    tasks = select(source.tasks(), first.task_flags.selection())
+    tasks = select(source, first.task_flags.selection())
     if dry_run:
         bills = []
         for (name, run), request in zip(planned.items(), requests, strict=True):

@@ -34,7 +34,7 @@ def list_tasks(
 
     selection = task_flags.selection()
     opened = task_flags.open_source(source)
-    chosen = select(opened.tasks(), selection)
+    chosen = select(opened, selection)
     if output == "ids":
         print("\n".join(task.id for task in chosen))
     elif output == "json":
@@ -154,7 +154,7 @@ def export(
         raise InputError("--agent-network, --compose-only and the judge's flags go with --format harbor.")
     selection = task_flags.selection()
     opened = task_flags.open_source(source)
-    chosen = [task.id for task in select(opened.tasks(), selection)]
+    chosen = [task.id for task in select(opened, selection)]
     settings = options.build_settings(setting_flags.arguments(), judge_flags)
     if form == "harbor":
         from harvey_lab.trainers.harbor.export import HarborExport

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from harvey_lab.models.adaptation import is_sealed, reply_limit
 from harvey_lab.models.controls import Controls, rough_tokens
 from harvey_lab.models.failures import AccountError, CallFailedError, Cause, OutageError, RejectionError
-from harvey_lab.models.messages import Reply, Request, encode
+from harvey_lab.models.messages import PICTURE_TOKENS, Reply, Request, encode
 from lab_rubric.errors import LabError
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ Sleep = Callable[[float], Awaitable[None]]
 
 _ROUNDS = 3
 """Times that a refusal must repeat before it counts against a model."""
-_PICTURE_TOKENS = 1_500
 _NEAR_THE_WINDOW = 0.75
 _CHECKING = "This call only checks the connection."
 _NOT_THE_MODELS = {
@@ -230,7 +229,7 @@ class ModelBlame:
 def _most_tokens(request: Request) -> int:
     texts = (text for message in request.messages for text in (message.reasoning, *message.visible))
     sealed = sum(len(encode(message.native)) for message in request.messages if is_sealed(message))
-    pictures = _PICTURE_TOKENS * sum(len(message.images) for message in request.messages)
+    pictures = PICTURE_TOKENS * sum(len(message.images) for message in request.messages)
     return sum(map(rough_tokens, texts)) + sealed // 4 + pictures + reply_limit(request.fields)
 
 

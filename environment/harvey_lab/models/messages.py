@@ -13,6 +13,9 @@ CacheRequest = Literal["marker", "breakpoint", "key"]
 """How caching is asked for: Anthropic's `cache_control`, OpenAI's explicit breakpoint, or only OpenAI's routing key."""
 Json = dict[str, Any]
 
+PICTURE_TOKENS = 1_500
+"""About what a picture takes of a model's window."""
+
 
 @dataclass(frozen=True)
 class ToolCall:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, field_validator
 
 from harvey_lab.models.endpoints import family, served_as
 from harvey_lab.models.messages import Reply
@@ -36,10 +36,8 @@ def _not_boolean(value: object) -> object:
 Dollars = Annotated[FiniteFloat, Field(ge=0), BeforeValidator(_not_boolean)]
 
 
-class ModelRates(Frozen):
+class ModelRates(Frozen, extra="forbid"):
     """Dollars for a million tokens."""
-
-    model_config = ConfigDict(extra="forbid")
 
     input: Dollars
     cached_input: Dollars | None = None
@@ -58,9 +56,7 @@ class ModelRates(Frozen):
         return sum(count * (self.input if rate is None else rate) for count, rate in parts) / 1e6
 
 
-class Prices(Frozen):
-    model_config = ConfigDict(extra="forbid")
-
+class Prices(Frozen, extra="forbid"):
     models: dict[str, ModelRates] = Field(default_factory=dict)
     sandboxes: dict[str, Dollars] = Field(default_factory=dict)
     """Dollars for one sandbox for an hour, by launcher."""

@@ -11,6 +11,7 @@ import verifiers.v1 as vf
 from aiohttp import web
 
 from harvey_lab.models.apis.base import Style
+from harvey_lab.models.apis.chat import call_form
 from harvey_lab.models.client import Client
 from harvey_lab.models.endpoints import Endpoint
 from harvey_lab.models.failures import CallFailedError, RejectionError
@@ -87,17 +88,8 @@ class Training(Intercepted):
     sends_controls = False
     user_turns_fork = True
 
-    def __init__(
-        self,
-        rollout: Rollout,
-        endpoint: Endpoint,
-        sampling: Mapping[str, Any],
-        *,
-        trace: Trace,
-        url: str,
-        secret: str,
-    ) -> None:
-        super().__init__(rollout, replace(endpoint, api="chat"), sampling, trace=trace, url=url, secret=secret)
+    def __init__(self, rollout: Rollout, endpoint: Endpoint, sampling: Mapping[str, Any], **server: Any) -> None:
+        super().__init__(rollout, replace(endpoint, api="chat"), sampling, **server)
         self.client = Client(self.client.endpoint, style=Style(stream=False, pictures_in_results=True))
 
     async def send(self, request: Request, listener: Listener) -> Reply:
@@ -161,15 +153,7 @@ class BaselineServer:
         reply = next(self.scripts.get(request.headers.get(SESSION_HEADER, ""), iter(())), None)
         if reply is None:
             raise web.HTTPNotFound(text="no reply is scripted for this rollout")
-        calls = [
-            {
-                "index": index,
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": call.arguments},
-            }
-            for index, call in enumerate(reply.tool_calls)
-        ]
+        calls = [{"index": index, **call_form(call)} for index, call in enumerate(reply.tool_calls)]
         message = {
             "role": "assistant",
             **({"content": None, "tool_calls": calls} if calls else {"content": reply.text}),

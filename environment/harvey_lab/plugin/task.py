@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Annotated, Literal
 
 import verifiers.v1 as vf
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from harvey_lab.errors import LabError, SandboxLostError
 from harvey_lab.plugin import stock_harness
@@ -22,19 +22,16 @@ from harvey_lab.tasks.model import StoredTask
 from harvey_lab.tasks.selection import Selection, select
 from harvey_lab.tasks.sources import open_source, resolve
 from harvey_lab.verifiers_internals import Trace
+from lab_rubric.frozen import Frozen
 
 
-class DeliverableBody(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class DeliverableBody(Frozen):
     kind: Literal["deliverable"] = "deliverable"
     area: str
     deliverables: tuple[str, ...]
 
 
-class AnswerBody(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class AnswerBody(Frozen):
     kind: Literal["answer"] = "answer"
     area: str
 
@@ -160,7 +157,7 @@ class HarveyLabTasksetConfig(vf.TasksetConfig):
 class HarveyLabTaskset(vf.Taskset[HarveyLabTask, HarveyLabTasksetConfig]):  # type: ignore[type-var]
     def load(self) -> Iterator[HarveyLabTask]:
         source = open_source(self.config.tasks, self.config.split or "eval")
-        for task in select(source.tasks(), self.config.selection):
+        for task in select(source, self.config.selection):
             check_exclusions([task], self.config.task)
             data = task_data(source.store(task.id), source.spec, source.split)
             yield HarveyLabTask(HarveyLabData.model_validate(data), self.config.task)

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, StringConstraints, ValidationError, WrapValidator
 
 from harvey_lab.errors import InputError
+from harvey_lab.files import M
 from harvey_lab.records.model import Cost
-from harvey_lab.records.rollout_folder import M
 from lab_rubric.errors import faults_in
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import CriterionResult

@@ -5,16 +5,17 @@ Format 1 was written in two forms: 0.1.0 had hashes of files in its fingerprints
 
 import re
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from pydantic import BaseModel
 
+from harvey_lab.files import M
 from harvey_lab.models.endpoints import OPENROUTER, is_openai_reasoner, provider_at
 from harvey_lab.models.passwords import masked_fields
 from harvey_lab.records.model import FORMAT_VERSION, Fingerprint, Manifest, RolloutRecord, Start, Work, has_answers
 from harvey_lab.settings import Settings
 
-M = TypeVar("M", bound=BaseModel)
 Stored = dict[str, Any]
 
 _RETIRED = ("judge_notes", "defer_scoring", "direct", "sampling")
@@ -71,8 +72,32 @@ def _changes(old: BaseModel) -> Stored:
         "fingerprint": _declared(old.fingerprint, answers=has_answers(old.groups)),
         "settings": {"finish_tool": False} | _settings(old.settings),
         "preset_names": old.preset_names if "preset_names" in old.model_fields_set else _FIRST_UPSTREAM_PRESET,
+        "created_at": _played_at(old),
         "ignores_weights": old.settings.get("judge_notes", "v1") == "v1",
     }
+
+
+def _played_at(manifest: Manifest) -> datetime:
+    """Say when the model did the work.
+
+    A folder that `score -o` once stamped with the time of judging still has the original's time, in the id that it
+    was judged from. Ids are in local time, so the date goes back by the time between the two ids.
+    """
+    created = manifest.created_at.astimezone(UTC)
+    try:
+        judged, played = (
+            datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
+            for run_id in (manifest.run_id, manifest.judged_from or "")
+        )
+    except ValueError:
+        return created
+
+    def is_stamp_of_creation(local: datetime) -> bool:
+        """Test in any time zone: each lies whole quarter hours from UTC, and a stamp is cut to the second."""
+        return abs(created - local) < timedelta(hours=15) and (created - local).total_seconds() % 900 < 2
+
+    is_redated = is_stamp_of_creation(judged) and not is_stamp_of_creation(played)
+    return created - (judged - played) if is_redated else created
 
 
 def _declared(old: Fingerprint, *, answers: bool) -> Fingerprint:

@@ -8,21 +8,19 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from harvey_lab.errors import InputError
-from harvey_lab.files import regular_files, write_atomic
+from harvey_lab.files import M, regular_files, write_atomic
 from harvey_lab.records.journal import Journal, read_ledger
 from harvey_lab.records.migration import migrated
 from harvey_lab.records.model import FORMAT_VERSION, Cost, RolloutRecord, Start, Work
 from harvey_lab.records.transcript import ShownMessage, read_episode, shown_messages
 from lab_rubric.errors import faults_in
-
-M = TypeVar("M", bound=BaseModel)
 
 
 def load(path: Path, model: type[M]) -> M | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from harvey_lab.records.model import RolloutRecord
 from harvey_lab.reports.estimates import Estimate, mean, mean_of, pass_at_k, ratio_of, stratified_mean
-from harvey_lab.reports.outcomes import Outcome, by_label, by_task, grouped
+from harvey_lab.reports.outcomes import Outcome, by_label, by_task, grouped, with_scores
 from harvey_lab.reports.wording import number
 from lab_rubric.frozen import Frozen
 
@@ -154,7 +154,7 @@ def task_means(scored: Iterable[Outcome], measure: Measure) -> dict[str, float]:
 
 
 def compute_figures(outcomes: Sequence[Outcome]) -> Figures:
-    scored = [outcome for outcome in outcomes if outcome.status == "scored"]
+    scored = with_scores(outcomes)
     tasks = [[outcome.record for outcome in group] for group in by_task(scored).values()]
     counts = [(sum(r.n_passed or 0 for r in records), sum(r.n_criteria for r in records)) for records in tasks]
     scales = dict.fromkeys(name for outcome in scored for name in outcome.record.scales)

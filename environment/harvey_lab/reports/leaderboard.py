@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +18,6 @@ from harvey_lab.reports.notices import fingerprint_changes, is_baseline, served_
 from harvey_lab.reports.outcomes import grouped
 from harvey_lab.reports.pages import render, write_file
 from harvey_lab.reports.standings import Side, Standing, folder_names, read_run, with_frontier
-from harvey_lab.reports.summary import played_at
 from harvey_lab.reports.wording import counted, fingerprint_differences
 from lab_rubric.frozen import Frozen
 
@@ -168,7 +167,7 @@ def _read(folder: RunFolder, name: str, rank_by: RankBy, output: Path) -> _Run:
         **manifest.model_dump(include={"run_id", "submitter", "departures"}),
         unranked=_why_unranked(side, manifest, standing["figures"], rank_by),
         ranked_figure=_figure(standing["figures"], rank_by),
-        created_at=played_at(manifest),
+        created_at=manifest.created_at.astimezone(UTC),
         served_models=served_models(side.outcomes),
         no_model_called=is_baseline(manifest),
         breakdowns=break_down(side.outcomes),

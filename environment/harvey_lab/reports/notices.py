@@ -329,7 +329,7 @@ def _changes(manifest: Manifest, outcomes: Sequence[Outcome]) -> Iterator[Notice
         yield warning("served_model_changed", text, "Name one version with `-m`, and run with a new `-o`.", odd)
     if changes := fingerprint_changes(manifest, outcomes):
         text = f"The fingerprint changed in mid-run: {listed(changes)}."
-        scored = [outcome for outcome in outcomes if outcome.status == "scored"]
+        scored = with_scores(outcomes)
         kinds = grouped(scored, lambda outcome: outcome.record.kind).values()
         odd = [outcome for alike in kinds for outcome in _minority(alike, _measure)]
         yield warning("fingerprint_changed", text, "For scores on one scale, run again with a new `-o`.", odd)

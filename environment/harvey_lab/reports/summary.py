@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from pydantic import JsonValue
 
@@ -21,7 +21,7 @@ from harvey_lab.reports.figures import (
     compute_pass_at_k,
 )
 from harvey_lab.reports.notices import Cause, Notice
-from harvey_lab.reports.outcomes import Outcome
+from harvey_lab.reports.outcomes import Outcome, with_scores
 from harvey_lab.reports.timeline import Timeline
 from lab_rubric.frozen import Frozen
 
@@ -98,32 +98,9 @@ class Summary(Frozen):
         return any(estimate and estimate.method == "no variation" for estimate in shown)
 
 
-def played_at(manifest: Manifest) -> datetime:
-    """Say when the model did the work.
-
-    A folder that `score -o` once stamped with the time of judging still has the original's time, in the id that it
-    was judged from. Ids are in local time, so the date goes back by the time between the two ids.
-    """
-    created = manifest.created_at.astimezone(UTC)
-    try:
-        judged, played = (
-            datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
-            for run_id in (manifest.run_id, manifest.judged_from or "")
-        )
-    except ValueError:
-        return created
-
-    def is_stamp_of_creation(local: datetime) -> bool:
-        """Test in any time zone: each lies whole quarter hours from UTC, and a stamp is cut to the second."""
-        return abs(created - local) < timedelta(hours=15) and (created - local).total_seconds() % 900 < 2
-
-    is_redated = is_stamp_of_creation(judged) and not is_stamp_of_creation(played)
-    return created - (judged - played) if is_redated else created
-
-
 def summarise(manifest: Manifest, outcomes: Sequence[Outcome], stop: Stop | None = None) -> Summary:
     figures = compute_figures(outcomes)
-    scored = [outcome for outcome in outcomes if outcome.status == "scored"]
+    scored = with_scores(outcomes)
     stops = Counter(reason for outcome in outcomes if (reason := outcome.record.stop_reason))
     metrics = defaultdict(list)
     for outcome in scored:
@@ -131,7 +108,7 @@ def summarise(manifest: Manifest, outcomes: Sequence[Outcome], stop: Stop | None
             metrics[name].append(value)
     return Summary(
         run_id=manifest.run_id,
-        created_at=played_at(manifest),
+        created_at=manifest.created_at.astimezone(UTC),
         model=manifest.model,
         no_model_called=notices.is_baseline(manifest),
         served_models=notices.served_models(outcomes),

@@ -5,12 +5,11 @@ import time
 from collections.abc import Sequence
 
 from harvey_lab.models.adaptation import reply_limit
-from harvey_lab.models.messages import Message, Reply
+from harvey_lab.models.messages import PICTURE_TOKENS, Message, Reply
 from harvey_lab.models.usage import tokens_of
 from harvey_lab.rollout.model_calls import ContextFull, Model, RolloutOver
 from harvey_lab.rollout.rollout import CHARS_A_TOKEN, Rollout
 
-PICTURE_TOKENS = 1_500
 _MESSAGE_TOKENS = 8
 
 

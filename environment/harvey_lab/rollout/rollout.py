@@ -42,7 +42,7 @@ from harvey_lab.scoring.collect import (
     parser_in_use,
 )
 from harvey_lab.scoring.quote_sources import check_quote_sources
-from harvey_lab.scoring.score import error_record, try_scoring, unscored_record
+from harvey_lab.scoring.score import try_scoring, unscored_record
 from harvey_lab.settings import Settings, stored_settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
 from harvey_lab.tasks.skill import load_skill
@@ -465,13 +465,10 @@ class Rollout:
 
     def save_unscored(self, error: str | None) -> RolloutRecord:
         """Record a rollout that stops short of a score, so that reports have its cost. Blocks."""
-        journal = self._read_journal()
-        if self.work:
-            record = unscored_record(self.stored, self.work, self.settings, journal)
-        else:
-            unfinished = Work(cost=self.ledger.total, turns=self.turns, calls_as_text=bool(self._unparsed))
-            record = error_record(self.stored, unfinished, self.settings, journal, error or "")
-        self._save(record := record.model_copy(update=self._label))
+        work = self.work or Work(cost=self.ledger.total, turns=self.turns, calls_as_text=bool(self._unparsed))
+        record = unscored_record(self.stored, work, self.settings, self._read_journal())
+        failure = {} if self.work else {"status": "error", "error": error or ""}
+        self._save(record := record.model_copy(update=self._label | failure))
         return record
 
     def _read_journal(self) -> Journal:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt, ValidationError, model_validator
+from pydantic import BaseModel, JsonValue, NonNegativeInt, ValidationError, model_validator
 
 from harvey_lab.errors import InputError, LabError
 from harvey_lab.files import copy_regular_files, write_atomic, write_in_thread
@@ -86,9 +86,7 @@ class OutsideAgent:
             yield play
 
 
-class _UsageLine(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _UsageLine(BaseModel, extra="forbid"):
     model: str | None = None
     input_tokens: NonNegativeInt
     cached_tokens: NonNegativeInt = 0

@@ -10,14 +10,13 @@ from difflib import SequenceMatcher
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
 from harvey_lab.errors import SandboxBrokenError, SandboxLostError
 from harvey_lab.files import write_atomic
 from harvey_lab.sandboxes.connection import Connection, Starter, connect, send_files
 from harvey_lab.sandboxes.outputs import ForeignOutput, OutputEntry, from_archive, from_folder, worth_keeping
 from harvey_lab.settings import SandboxSettings
 from lab_rubric.deliverables import Deliverable
+from lab_rubric.frozen import Frozen
 from lab_tools import layout
 from lab_tools.collection import LARGEST_FILE
 from lab_tools.errors import ToolError
@@ -28,9 +27,7 @@ _LONGEST_SAVED_PATH = 1000
 _BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
 
 
-class CollectRequest(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
-
+class CollectRequest(Frozen, extra="forbid"):
     names: tuple[str, ...]
     max_chars: int = 600_000
     accepted_view: bool = False
@@ -39,9 +36,7 @@ class CollectRequest(BaseModel):
     file_names: Literal["exact", "best_effort"] = "exact"
 
 
-class Collection(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
-
+class Collection(Frozen):
     deliverables: tuple[Deliverable, ...]
     """One for each name asked for, in that order."""
     misplaced: tuple[str, ...] = ()

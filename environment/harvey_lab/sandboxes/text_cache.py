@@ -50,20 +50,16 @@ class DocumentTexts(Mapping[str, str]):
         return len(self._texts.sizes)
 
 
-async def source_texts(
-    launcher: Starter, documents: Documents, settings: SandboxSettings, *, hidden: bool = True
-) -> Mapping[str, str]:
-    """Give the text of each document that has any. With `hidden`, hidden content is there too, labelled."""
+async def source_texts(launcher: Starter, documents: Documents, settings: SandboxSettings) -> Mapping[str, str]:
+    """Give the text of each document that has any. Hidden content is there too, labelled."""
     if not documents.files:
         return {}
-    return DocumentTexts(await texts_folder(launcher, documents, settings, hidden=hidden))
+    return DocumentTexts(await texts_folder(launcher, documents, settings))
 
 
-async def texts_folder(
-    launcher: Starter, documents: Documents, settings: SandboxSettings, *, hidden: bool = True
-) -> Path:
+async def texts_folder(launcher: Starter, documents: Documents, settings: SandboxSettings) -> Path:
     """Give the folder of these documents' texts. What it lacks, or holds damaged, is parsed again."""
-    filling = _Filling(launcher, documents, settings, hidden)
+    filling = _Filling(launcher, documents, settings)
     if not is_trusted(folder := filling.folder):
         async with locked(filling.root / "locks" / documents.digest):
             # Those that waited pass without awaiting, and so all at once.
@@ -76,7 +72,7 @@ async def texts_folder(
 
 async def convert_sources(launcher: Starter, sets: Iterable[Documents], settings: SandboxSettings) -> None:
     """Read now all that may need tesseract or LibreOffice, so that a run finds one absent before it pays a model."""
-    fillings = {documents.digest: _Filling(launcher, documents, settings, hidden=True) for documents in sets}
+    fillings = {documents.digest: _Filling(launcher, documents, settings) for documents in sets}
     await _convert([filling for filling in fillings.values() if not filling.folder.is_dir()])
 
 
@@ -121,11 +117,11 @@ async def _parse_all(shares: list[tuple["_Filling", list[str]]], advance: Callab
 
 
 class _Filling:
-    def __init__(self, launcher: Starter, documents: Documents, settings: SandboxSettings, hidden: bool) -> None:
-        self._launcher, self._documents, self._settings, self._hidden = launcher, documents, settings, hidden
+    def __init__(self, launcher: Starter, documents: Documents, settings: SandboxSettings) -> None:
+        self._launcher, self._documents, self._settings = launcher, documents, settings
         facts = launcher.facts
         parser = hashlib.sha256(repr((TOOLS, facts.parser_digest, facts.packages)).encode()).hexdigest()[:16]
-        self.root = cache_dir() / "texts" / f"{facts.parser_version}-{parser}" / ("hidden" if hidden else "visible")
+        self.root = cache_dir() / "texts" / f"{facts.parser_version}-{parser}" / "hidden"
         self.folder, self._store = self.root / "sets" / documents.digest, self.root / "files"
         self._problems: dict[Path, str] = {}
 
@@ -148,7 +144,7 @@ class _Filling:
         connection = await connect(self._launcher, self._settings, documents=self._documents.root, only=names)
         try:
             while batch := names[:_FILES_A_BATCH]:
-                request = {"op": "parse_sources", "names": batch, "hidden": self._hidden}
+                request = {"op": "parse_sources", "names": batch, "hidden": True}
                 _, results = await connection.request(request, seconds=2 * SECONDS_A_CHILD)
                 done = await asyncio.to_thread(self._keep, batch, results)
                 names = names[done:]

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Literal
 
 from harvey_lab.records.journal import Answer, Journal
-from harvey_lab.scoring.judge.session import JudgeSession, Prefix, Question, prepare, question_key
+from harvey_lab.scoring.judge.session import JudgeSession, Prefix, Question, check_judges, question_key
 from harvey_lab.scoring.judge.state import system_prompt, window_of
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.criteria import Criterion, Rubric
@@ -247,7 +247,7 @@ class _Batches:
                     if batch := self._unanswered(name, group.criteria[start : start + size]):
                         batches.append((name, group, batch))
         if batches:
-            await prepare(self._settings)
+            await check_judges(self._settings)
             session = JudgeSession(self._settings, self._journal)
             await session.run(self._ask(session, *batch) for batch in batches)
 

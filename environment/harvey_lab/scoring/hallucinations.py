@@ -10,7 +10,7 @@ from harvey_lab.records.journal import Journal
 from harvey_lab.records.model import RolloutRecord, Work
 from harvey_lab.scoring.checker import LEAST_ROOM, Requests, room_for
 from harvey_lab.scoring.collect import document_texts
-from harvey_lab.scoring.judge.session import JudgeSession, Question, prepare, question_key
+from harvey_lab.scoring.judge.session import JudgeSession, Question, check_judges, question_key
 from harvey_lab.settings import JudgeSettings, Settings
 from harvey_lab.tasks.model import DeliverableTask, StoredTask
 from lab_rubric.criteria import Rubric
@@ -89,7 +89,7 @@ async def check_work(
         return Findings()
     settings = settings.for_checker()
     try:
-        await prepare(settings)
+        await check_judges(settings)
         requests = Requests(rubric, sources, await asyncio.to_thread(room_for, settings, rubric.instructions))
         return await _Check(requests, settings, journal).run(Part(tuple(spans)))
     except JudgeError as error:

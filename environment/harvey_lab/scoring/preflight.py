@@ -10,7 +10,7 @@ from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.scoring import answers, grading
 from harvey_lab.scoring.exclusions import as_scored, check_exclusions
-from harvey_lab.scoring.judge.session import prepare
+from harvey_lab.scoring.judge.session import check_judges
 from harvey_lab.scoring.judge.state import JudgeState, try_judges
 from harvey_lab.settings import Settings, load_function
 from harvey_lab.tasks.model import AnswerTask, LabTask
@@ -74,7 +74,7 @@ async def check_ready(
             log.warning("%s names none of these tasks, whose ids are like %s.", settings.exclude_criteria, tasks[0].id)
         if judging and (called := called_judges(tasks, settings)):
             needed = settings.model_copy(update={"panel": called, "checker": None})
-            await prepare(needed)
+            await check_judges(needed)
             for name, judge in needed.named_judges().items():
                 JudgeState(name, judge).check_not_refused()
             if trial:

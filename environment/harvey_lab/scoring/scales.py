@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, JsonValue, ValidationError
 
 from harvey_lab.records.journal import Answer, Journal
+from harvey_lab.scoring.judge.session import JudgeSession, Prefix, Question, check_judges, question_key
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import JudgeError, faults_in
 from lab_rubric.frozen import Frozen
@@ -94,8 +95,6 @@ async def rate(
     journal: Journal | None = None,
 ) -> Rating:
     """Have each judge rate the answer alone, and combine the marks. Raises `JudgeError` if any judge gives none."""
-    from harvey_lab.scoring.judge.session import JudgeSession, Prefix, Question, prepare, question_key
-
     journal = journal or Journal()
     warnings = panel_warnings(settings)
     if not answer.strip():
@@ -111,7 +110,7 @@ async def rate(
 
     if unanswered := [name for name, key in keys.items() if journal.get(key) is None]:
         try:
-            await prepare(settings)
+            await check_judges(settings)
             session = JudgeSession(settings, journal)
             await session.run(ask(session, name) for name in unanswered)
         except JudgeError as error:

@@ -121,14 +121,6 @@ def unscored_record(stored: StoredTask, work: Work, settings: Settings, journal:
     )
 
 
-def error_record(
-    stored: StoredTask, unfinished: Work, settings: Settings, journal: Journal, error: str
-) -> RolloutRecord:
-    """Describe a rollout whose agent's part is unfinished."""
-    record = unscored_record(stored, unfinished, settings, journal)
-    return record.model_copy(update={"status": "error", "error": error})
-
-
 def _issue_metrics(results: tuple[CriterionResult, ...]) -> dict[str, float]:
     issues = issues_solved(results)
     return {"lab_issues_solved": float(sum(issues.values())), "lab_issues_total": float(len(issues))}

@@ -16,7 +16,7 @@ from harvey_lab.errors import InputError
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.tasks.files import read_text
 from harvey_lab.tasks.model import LabTask
-from harvey_lab.tasks.sources.source import Source, TaskList
+from harvey_lab.tasks.sources.source import Source
 
 _SHOWN = 40
 
@@ -66,9 +66,9 @@ class Selection(BaseModel):
         return value
 
 
-def select(tasks: TaskList, selection: Selection) -> list[LabTask]:
+def select(source: Source, selection: Selection) -> list[LabTask]:
     """Load the chosen tasks, and no task that the ids alone rule out."""
-    return [tasks.source.task(task_id) for task_id in select_ids(tasks.source, selection)]
+    return [source.task(task_id) for task_id in select_ids(source, selection)]
 
 
 def select_ids(source: Source, selection: Selection) -> list[str]:

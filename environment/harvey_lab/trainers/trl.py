@@ -244,7 +244,7 @@ class TrlAdapter:
 
 def _store(source: Source, selection: Chosen) -> list[StoredTask]:
     try:
-        chosen = select(source.tasks(), Selection.model_validate(selection or {}))
+        chosen = select(source, Selection.model_validate(selection or {}))
     except ValidationError as error:
         raise InputError(f"selection: {faults_in(error)[0]}") from None
     played = [task for task in chosen if answers.needs_model(task)]

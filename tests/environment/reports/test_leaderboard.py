@@ -139,8 +139,8 @@ def test_a_rows_cost_is_the_models_own(tmp_path):
 def test_a_run_that_was_judged_again_keeps_its_place_in_the_history(tmp_path, stamped):
     """The ids are in a zone five and a half hours ahead."""
     ids = {"run_id": "20260310-053007-model-a-bbbb", "judged_from": "20260301-053000-model-a-aaaa"}
-    old = write_run(tmp_path / "old", POOR, created_at=stamped, **ids)
-    new = write_run(tmp_path / "new", GOOD, created_at=START + timedelta(days=2))
+    old = write_run(tmp_path / "old", POOR, created_at=stamped, format_version=1, **ids)
+    new = write_run(tmp_path / "new", GOOD, created_at=START + timedelta(days=2), format_version=1)
     (data_set,) = build_leaderboard([new.path, old.path], 0.02).data_sets
     first, second = data_set.history["model-a"]
     assert (first.created_at, first.reward, second.change) == (START, 0.375, 0.375)

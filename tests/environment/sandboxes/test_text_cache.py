@@ -44,13 +44,12 @@ def launcher():
     return counting
 
 
-async def test_texts_leave_out_unreadable_files_and_label_hidden_text_on_request(launcher, tmp_path):
+async def test_texts_leave_out_unreadable_files_and_label_hidden_text(launcher, tmp_path):
     files = {"a/lease.docx": docx_bytes("Shown", hidden="Unseen"), "bad.docx": b"PK\x03\x04" + bytes(50), "e.txt": ""}
     documents = make_documents(tmp_path, files)
     labelled = await source_texts(launcher, documents, SETTINGS)
-    visible = await source_texts(launcher, documents, SETTINGS, hidden=False)
     assert list(labelled) == ["a/lease.docx", "e.txt"] and labelled.get("bad.docx") is None
-    assert "Unseen" in labelled["a/lease.docx"] and visible["a/lease.docx"].strip() == "Shown"
+    assert "Unseen" in labelled["a/lease.docx"] and "Shown" in labelled["a/lease.docx"]
 
 
 async def test_a_file_is_parsed_once_whatever_task_or_name_it_has(launcher, tmp_path):

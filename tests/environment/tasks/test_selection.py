@@ -13,7 +13,7 @@ PLACES = {"contracts/banking/isda": "US-NY", "contracts/media/nda": "US", "tax/m
 def chosen(tmp_path):
     for task_id, place in PLACES.items():
         write_task(tmp_path / "tasks" / task_id, jurisdiction=place)
-    tasks = open_source(str(tmp_path)).tasks()
+    tasks = open_source(str(tmp_path))
     return lambda **filters: [task.id.rsplit("/", 1)[1] for task in select(tasks, Selection(**filters))]
 
 
@@ -75,9 +75,7 @@ def test_a_held_out_id_stays_out_in_any_case_and_with_a_comment_after_a_tab(chos
 def test_an_id_that_holds_a_hash_sign_is_not_cut_at_it(tmp_path):
     rows = write_rows(tmp_path / "a.jsonl", {"id": "Q", "prompt": "A?"}, {"id": "Q #2", "prompt": "B?"})
     (tmp_path / "ids.txt").write_text("Q #2\n")
-    assert [task.id for task in select(open_source(str(rows)).tasks(), Selection(include=tmp_path / "ids.txt"))] == [
-        "Q #2"
-    ]
+    assert [task.id for task in select(open_source(str(rows)), Selection(include=tmp_path / "ids.txt"))] == ["Q #2"]
 
 
 @pytest.mark.parametrize("flag", ["areas", "task_substrings", "jurisdictions"])

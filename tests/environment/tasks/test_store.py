@@ -90,7 +90,7 @@ def test_one_task_of_many_reads_only_its_own_files(tmp_path):
     (tmp_path / "tasks/tax/t19/task.json").write_text("{broken")
     with touched() as paths:
         source = open_source(str(tmp_path / "tasks"))
-        [task] = select(source.tasks(), Selection(limit=1))
+        [task] = select(source, Selection(limit=1))
         source.store(task.id)
     read = [path for path in paths if "/tasks/" in path.replace("/store/tasks/", "")]
     read = [path for path in read if "documents" in path or "dms" in path or path.endswith("task.json")]

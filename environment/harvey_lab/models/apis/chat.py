@@ -153,7 +153,7 @@ def _message(raw: Json) -> Message:
     native.pop("tool_calls", None)
     if calls:
         native["tool_calls"] = [
-            {name: value for name, value in given.items() if name not in ("index", "custom")} | _call_form(call)
+            {name: value for name, value in given.items() if name not in ("index", "custom")} | call_form(call)
             for given, call in zip(raw_calls, calls, strict=True)
         ]
     content = raw.get("content") or raw.get("refusal")
@@ -205,11 +205,11 @@ def _add_detail(details: list[Json], detail: Json) -> None:
 
 
 def _assistant(message: Message) -> Json:
-    calls = {"tool_calls": list(map(_call_form, message.tool_calls))} if message.tool_calls else {}
+    calls = {"tool_calls": list(map(call_form, message.tool_calls))} if message.tool_calls else {}
     return {"role": "assistant", "content": message.text, **calls}
 
 
-def _call_form(call: ToolCall) -> Json:
+def call_form(call: ToolCall) -> Json:
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 

@@ -85,8 +85,8 @@ def question_key(name: str, judge: Judge, prefix: Prefix, tail: str) -> str:
     return content_key(name, urlsplit(judge.base_url).hostname, judge.request_fields(), prefix.key, tail)
 
 
-async def prepare(settings: JudgeSettings) -> None:
-    """Raise for whatever would stop judging and costs nothing to find."""
+async def check_judges(settings: JudgeSettings) -> None:
+    """Raise for what would stop judging and costs nothing to find: a missing key, a bad file, or a spent budget."""
     for judge in settings.panel:
         read_key(judge)
     guidance(settings.judge_prompt)
@@ -127,7 +127,7 @@ def _too_long(state: JudgeState, rejection: RejectionError) -> TooLongError:
 
 
 class JudgeSession:
-    """Asks the judges one rollout's questions. Make one only after `prepare`."""
+    """Asks the judges one rollout's questions. Make one only after `check_judges`."""
 
     def __init__(self, settings: JudgeSettings, journal: Journal) -> None:
         self._settings = settings

@@ -52,7 +52,7 @@ def open_task(task: str, tasks: str | os.PathLike[str] | None, split: str | None
     if not Path(task, TASK_FILE).is_file():
         raise InputError(f"{task} is not a task's folder. If it is a task id, say where it is with tasks=.")
     source = open_source(task)
-    return source.store(source.tasks()[0].id)
+    return source.store(next(iter(source.areas)))
 
 
 def refuse_default_split(spec: str, split: str | None) -> None:

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property
-from typing import overload
 
 from harvey_lab.errors import InputError
 from harvey_lab.tasks.faults import Fault, TaskFaultError
@@ -32,9 +31,9 @@ class Source(ABC):
         """Map every task's id to its area, in the source's order."""
         return self._index()
 
-    def tasks(self) -> "TaskList":
-        """List the tasks, reading no documents."""
-        return TaskList(self)
+    def tasks(self) -> list[LabTask]:
+        """Load every task, reading no documents."""
+        return [self.task(task_id) for task_id in self.areas]
 
     def task(self, task_id: str) -> LabTask:
         return self._load(self._known(task_id))[0]
@@ -111,23 +110,3 @@ class Source(ABC):
                 f"{self.spec} has no task {task_id!r}." + (f" The nearest is {near[0]!r}." if near else "")
             )
         return task_id
-
-
-class TaskList(Sequence[LabTask]):
-    """A source's tasks, loaded on access: picking one of 2,000 parses one, and a broken one stops no other."""
-
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self._ids = list(source.areas)
-
-    def __len__(self) -> int:
-        return len(self._ids)
-
-    @overload
-    def __getitem__(self, index: int) -> LabTask: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[LabTask]: ...
-    def __getitem__(self, index: int | slice) -> LabTask | list[LabTask]:
-        if isinstance(index, slice):
-            return [self.source.task(task_id) for task_id in self._ids[index]]
-        return self.source.task(self._ids[index])
