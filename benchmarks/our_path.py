@@ -10,14 +10,14 @@ from pathlib import Path
 from harvey_lab.models.address import ModelAddress
 from harvey_lab.records.model import RolloutRecord
 from harvey_lab.runs.evaluate import RunRequest, evaluate
-from harvey_lab.runs.run import Progress, RunOptions
+from harvey_lab.runs.run import RunOptions, RunProgress
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.client import Sandbox
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.sources import Source, open_source, resolve
 
 
-class _Stopwatch(Progress):
+class _Stopwatch(RunProgress):
     def __init__(self, on_score: Callable[[], None]) -> None:
         self.began = self.ended = 0.0
         self.solved = 0

@@ -236,7 +236,7 @@ def _is_folder(path: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Part:
+class CachePart:
     name: str
     holds: str
     patterns: tuple[str, ...] = ("*",)
@@ -246,15 +246,15 @@ class Part:
         return [path for path in found if _OURS.fullmatch(path.name)]
 
 
-RUNTIMES = Part("local", "Python packages for the local sandbox")
+RUNTIMES = CachePart("local", "Python packages for the local sandbox")
 PARTS = (
-    Part("store", "Tasks and their documents", ("documents/*", "manifests/*", "tasks/*", "seen/*", "staging/*")),
-    Part("texts", "Documents' parsed text", ("*/*/sets/*", "*/*/files")),
+    CachePart("store", "Tasks and their documents", ("documents/*", "manifests/*", "tasks/*", "seen/*", "staging/*")),
+    CachePart("texts", "Documents' parsed text", ("*/*/sets/*", "*/*/files")),
     RUNTIMES,
-    Part("skills", "Skills under test"),
-    Part("probes", "What each sandbox was found to hold"),
-    Part("datasets", "Local Parquet files, converted"),
-    Part("upstream", "LAB's own repository"),
+    CachePart("skills", "Skills under test"),
+    CachePart("probes", "What each sandbox was found to hold"),
+    CachePart("datasets", "Local Parquet files, converted"),
+    CachePart("upstream", "LAB's own repository"),
 )
 
 
@@ -274,7 +274,7 @@ def processes_using_cache() -> int:
         return len(process_starts())
 
 
-def stale_entries(parts: Iterable[Part], days: float) -> Iterator[Path]:
+def stale_entries(parts: Iterable[CachePart], days: float) -> Iterator[Path]:
     """Yield the entries unused for `days`, and not used since the oldest living process began.
 
     Nothing can begin to use an entry between its being yielded and the next being asked for.
@@ -290,7 +290,7 @@ def _cutoff(days: float) -> float:
     return min([time.time() - days * DAY, *process_starts()])
 
 
-def prune(parts: Iterable[Part], days: float) -> None:
+def prune(parts: Iterable[CachePart], days: float) -> None:
     """Remove each stale entry by one rename, so no process ever finds half of one."""
     trash = cache_dir() / "pruned"
     for entry in stale_entries(parts, days):
@@ -298,7 +298,7 @@ def prune(parts: Iterable[Part], days: float) -> None:
         seal_path(entry).unlink(missing_ok=True)
         shutil.rmtree(seal_path(entry).with_suffix(""), ignore_errors=True)  # Those of folders within it.
         entry.rename(trash / uuid.uuid4().hex)
-    for path in Part(trash.name, "").entries():
+    for path in CachePart(trash.name, "").entries():
         shutil.rmtree(path, ignore_errors=True)
         with suppress(OSError):
             path.unlink()

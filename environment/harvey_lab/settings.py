@@ -34,7 +34,7 @@ from lab_rubric.errors import faults_in
 from lab_rubric.exclusions import exclusions_identity, read_exclusions
 from lab_rubric.prompting import CHECKER_VERSION, JUDGE_VERSION, custom_identity
 from lab_rubric.reward import RewardSettings, RewardWeights
-from lab_rubric.text import read_text
+from lab_rubric.text import read_setting_file
 from lab_tools.schemas import OUTPUT_CHARS
 
 
@@ -371,4 +371,4 @@ def load_keys() -> None:
     """Add `.env` in the working directory to the environment, which wins where both name a key."""
     path = Path.cwd() / ".env"
     if path.is_file():
-        load_dotenv(stream=io.StringIO(read_text(path, "key file", may_be_empty=True)))
+        load_dotenv(stream=io.StringIO(read_setting_file(path, "key file", may_be_empty=True)))

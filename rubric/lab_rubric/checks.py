@@ -16,7 +16,7 @@ from lab_rubric.quotes import audit_quotes
 REGEX_SECONDS = 10.0
 _STRAIGHT_MARKS = str.maketrans("‘’“”", "''\"\"")
 
-Outcome = tuple[bool, str]
+CheckResult = tuple[bool, str]
 """Whether the check passed, and why."""
 
 
@@ -31,7 +31,7 @@ class Checks:
         self._sources = sources
         self._position = cache(_position)
 
-    def apply(self, check: Check, files: Sequence[Deliverable]) -> Outcome:
+    def apply(self, check: Check, files: Sequence[Deliverable]) -> CheckResult:
         readable = [file for file in files if file.status == "ok"]
         match check:
             case TextCheck():
@@ -43,7 +43,7 @@ class Checks:
             case QuoteCheck():
                 return self._quote(check, readable)
 
-    def _text(self, check: TextCheck, files: Sequence[Deliverable]) -> Outcome:
+    def _text(self, check: TextCheck, files: Sequence[Deliverable]) -> CheckResult:
         wanted = _position(check.text, check.case_sensitive)
         for file in files:
             # Text made only of marks, such as "***", can be looked for only as it is written.
@@ -58,7 +58,7 @@ class Checks:
                     return False, f"{file.name} is {state}, so it earns nothing for what it leaves out."
         return check.kind == "absent", f"“{check.text}” is not in {_names(files)}."
 
-    def _quote(self, check: QuoteCheck, files: Sequence[Deliverable]) -> Outcome:
+    def _quote(self, check: QuoteCheck, files: Sequence[Deliverable]) -> CheckResult:
         names = [name for name in self._sources if check.looks_in(name)]
         if not names:
             # The task is at fault, and a fail would blame the model.
@@ -78,7 +78,7 @@ def _names(files: Sequence[Deliverable]) -> str:
     return ", ".join(file.name for file in files)
 
 
-def _regex(check: RegexCheck, files: Sequence[Deliverable]) -> Outcome:
+def _regex(check: RegexCheck, files: Sequence[Deliverable]) -> CheckResult:
     for file in files:
         # A word processor curls the quotation marks that a pattern's author typed straight.
         for text in dict.fromkeys([file.text, file.text.translate(_STRAIGHT_MARKS)]):
@@ -91,7 +91,7 @@ def _regex(check: RegexCheck, files: Sequence[Deliverable]) -> Outcome:
     return False, f"The wording that is looked for is not in {_names(files)}."
 
 
-def _cell(check: CellCheck, files: Sequence[Deliverable]) -> Outcome:
+def _cell(check: CellCheck, files: Sequence[Deliverable]) -> CheckResult:
     address = check.cell.replace("$", "").upper()
     reason = f"There is no visible sheet{f' “{check.sheet}”' if check.sheet else ''} in {_names(files)}."
     for file in files:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from lab_rubric.errors import SettingFileError
-from lab_rubric.text import read_text
+from lab_rubric.text import read_setting_file
 
 Exclusions = Mapping[str, frozenset[str]]
 """Criterion ids by task id."""
@@ -22,7 +22,7 @@ def read_exclusions(path: Path | None) -> Exclusions:
     if path is None:
         return {}
     try:
-        return _parse(read_text(path, "list of criteria to exclude", may_be_empty=True))
+        return _parse(read_setting_file(path, "list of criteria to exclude", may_be_empty=True))
     except csv.Error as error:
         raise SettingFileError(
             f"The list of criteria to exclude, {path}, has a line that is not a task id and a criterion id: {error}"

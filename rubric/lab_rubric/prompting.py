@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lab_rubric.errors import SettingFileError
-from lab_rubric.text import read_text, templates
+from lab_rubric.text import read_setting_file, templates
 
 JUDGE_VERSION = "v3"
 """The version of what judges are asked."""
@@ -62,7 +62,7 @@ def guidance(custom: Path | None) -> str:
     """Load the judge's standing instructions for pass/fail criteria: ours, or the user's."""
     if custom is None:
         return render("criteria")
-    text = read_text(custom, "judge prompt")
+    text = read_setting_file(custom, "judge prompt")
     if placeholder := _PLACEHOLDER.search(text):
         raise SettingFileError(
             f"The judge prompt {custom} has the placeholder {placeholder[0]}, which nothing fills. Give only the "

@@ -156,7 +156,7 @@ def audit_quotes(texts: Iterable[str], sources: Iterable[str]) -> QuoteAudit:
     )
 
 
-def plain(text: str) -> str:
+def bare_words(text: str) -> str:
     """Reduce a text to its words: single spaces, plain marks and dashes, and no sign of a list or a block."""
     return comparable(_LINE_MARKS.sub("", text), case_sensitive=True)
 
@@ -166,7 +166,7 @@ def as_compared(quote: str) -> str:
 
     Double marks become single, as they do in a quotation within a quotation.
     """
-    words = plain(quote).replace('"', "'")
+    words = bare_words(quote).replace('"', "'")
     trimmed = _ELLIPSIS_AT_AN_END.sub("", words.strip("' ")).rstrip(",.' ")
     return trimmed if letters(trimmed) else words
 
@@ -183,7 +183,7 @@ def _holds(source: str, words: str) -> bool:
 
 
 def _skeleton(text: str) -> bytes:
-    """Keep only the ASCII letters and digits, which is far quicker than `plain` and so makes a first filter."""
+    """Keep only the ASCII letters and digits, which is far quicker than `bare_words` and so makes a first filter."""
     return letters(unicodedata.normalize("NFKC", text).encode("ascii", "ignore").decode())
 
 
@@ -202,7 +202,7 @@ def _search(wanted: set[str], sources: Iterable[str]) -> set[str]:
         for view in markup.readings(source):
             hits = finder.find_matches_as_indexes(_skeleton(view), overlapping=True)
             if candidates := (unfiltered | {filtered[index] for index, _, _ in hits}) - present:
-                words = plain(view).replace('"', "'")
+                words = bare_words(view).replace('"', "'")
                 present |= {quote for quote in candidates if _holds(words, quote)}
         if present == wanted:
             break

@@ -70,12 +70,12 @@ class JudgedText:
         """Say whether the work has these words in this order, however they are spaced, quoted or escaped."""
         return not (words := _words(text)).strip() or words in self._all_words
 
-    def holds_object(self, found: "Found") -> bool:
+    def holds_object(self, found: "FoundObject") -> bool:
         return self._may_hold_json and self.says(found.source)
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundObject:
     """A JSON object in a reply, with its keys in lower case."""
 
     fields: dict[str, Any]
@@ -125,7 +125,7 @@ def _with_valid_escapes(reply: str) -> str:
     return _BACKSLASH.sub(lambda escape: escape[1] or "\\\\", reply)
 
 
-def find_objects(reply: str) -> Iterator[Found]:
+def find_objects(reply: str) -> Iterator[FoundObject]:
     """Find the outermost JSON objects, whatever surrounds them."""
     reply, position = _with_valid_escapes(reply), 0
     while opening := _OBJECT_START.search(reply, position):
@@ -138,7 +138,7 @@ def find_objects(reply: str) -> Iterator[Found]:
             position = start + 1
             continue
         at_an_end = _ONLY_FENCE.fullmatch(reply, 0, start) or _ONLY_FENCE.fullmatch(reply, position)
-        yield Found(fields, reply[start:position], in_mid_prose=not at_an_end)
+        yield FoundObject(fields, reply[start:position], in_mid_prose=not at_an_end)
 
 
 def as_text(value: object) -> str:
@@ -186,7 +186,7 @@ def read_verdicts(reply: str, ids: Sequence[str], work: JudgedText) -> dict[str,
     return verdicts
 
 
-def _with_bare_quotation_marks(reply: str, work: JudgedText) -> Iterator[Found]:
+def _with_bare_quotation_marks(reply: str, work: JudgedText) -> Iterator[FoundObject]:
     """Find entries that are JSON but for quotation marks in their explanation, in a reply that holds nothing else.
 
     A quotation from the work could close such an entry early, so a verdict that the work suggests is not taken.
@@ -198,7 +198,7 @@ def _with_bare_quotation_marks(reply: str, work: JudgedText) -> Iterator[Found]:
         is_doubtful = verdict in work.planted_verdicts or _STATED_VERDICT.search(reasoning)
         if re.search(r'(?<!\\)"', reasoning) and not is_doubtful:
             fields = {"reasoning": reasoning.replace('\\"', '"'), "verdict": verdict}
-            yield Found(fields | ({"id": entry["id"]} if entry["id"] else {}), entry[0], in_mid_prose=False)
+            yield FoundObject(fields | ({"id": entry["id"]} if entry["id"] else {}), entry[0], in_mid_prose=False)
 
 
 def _entries(fields: dict[str, Any], ids: Container[str]) -> Iterator[tuple[str, dict[str, Any]]]:

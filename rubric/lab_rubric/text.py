@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def read_text(path: Path, what: str, *, may_be_empty: bool = False) -> str:
+def read_setting_file(path: Path, what: str, *, may_be_empty: bool = False) -> str:
     """Read a small file that a setting names."""
     try:
         text = decode(path.expanduser().read_bytes()).strip()

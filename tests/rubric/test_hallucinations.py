@@ -11,7 +11,7 @@ from harvey_lab.scoring.hallucinations import check_work
 from harvey_lab.scoring.judge import process_state
 from harvey_lab.settings import JudgeSettings, Settings
 from lab_rubric.errors import BudgetSpentError, JudgeError
-from lab_rubric.hallucinations.sources import Sources
+from lab_rubric.hallucinations.sources import SourceDocuments
 from support.checker import checker_requests, flag, is_review, script_checker
 from support.judge import Reply
 from support.rubrics import memo, rubric
@@ -26,7 +26,7 @@ OVERFLOW = Reply("This model's maximum context length is 8192 tokens.", 400)
 
 async def check(judge, flags=(), text=MEMO, sources=SOURCES, journal=None, **options):
     settings = JudgeSettings(**script_checker(judge, flags, **options))
-    return await check_work(rubric(), [memo(text)], Sources(sources), settings, journal or Journal())
+    return await check_work(rubric(), [memo(text)], SourceDocuments(sources), settings, journal or Journal())
 
 
 def prose(paragraphs, seed=0):

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import parse_doc
-from harvey_lab.scoring.checker import Requests, room_for
+from harvey_lab.scoring.checker import CheckerQuestions, room_for
 from harvey_lab.settings import JudgeSettings
 from lab_rubric import markup
-from lab_rubric.hallucinations.sources import Sources
+from lab_rubric.hallucinations.sources import SourceDocuments
 from lab_rubric.hallucinations.specifics import unsourced, values_in
 from lab_rubric.hallucinations.statements import in_parts, statements
 from support.rubrics import memo, rubric
@@ -99,7 +99,9 @@ def test_the_checker_is_shown_the_passage_that_refutes_a_claim(shared_data, wind
         if task.name.startswith("extract"):
             refuted |= PARAPHRASES
             paragraphs += ["## Other points", " ".join(PARAPHRASES)]
-        requests = Requests(rubric(), Sources(documents_of(task)), room_for(JudgeSettings(checker_window=window)))
+        requests = CheckerQuestions(
+            rubric(), SourceDocuments(documents_of(task)), room_for(JudgeSettings(checker_window=window))
+        )
         spans = statements([memo("\n\n".join(paragraphs))], documents_of(task))
         for part in in_parts(spans, requests.shares.part_chars):
             question, share = requests.listing(part)

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from harvey_lab.analysis.audit.findings import exclusion_file, with_reasons_to_keep
 from harvey_lab.analysis.audit.model import ListedCriterion
-from harvey_lab.analysis.paid import Choice, Chooser, PaidAnalysis, Terms
+from harvey_lab.analysis.paid import Choice, Chooser, PaidAnalysis, SpendingLimits
 from harvey_lab.analysis.submissions import assignment_of, shuffle_key, texts_of
 from harvey_lab.errors import InputError
 from harvey_lab.records.analyses import JUDGED_KINDS, KINDS, Explanation, Failure
@@ -27,7 +27,7 @@ from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, LabTask
 from harvey_lab.tasks.sources import resolve_in_run
 from lab_rubric.exclusions import read_exclusions
-from lab_rubric.hallucinations.sources import Query, Sources, queries_for
+from lab_rubric.hallucinations.sources import Query, SourceDocuments, queries_for
 from lab_rubric.prompting import render
 from lab_rubric.results import CriterionResult
 
@@ -60,7 +60,13 @@ class _Failed:
 
 
 async def explain(
-    run: RunFolder, settings: Settings, terms: Terms, console: Console, *, sample: int, source: str | None = None
+    run: RunFolder,
+    settings: Settings,
+    terms: SpendingLimits,
+    console: Console,
+    *,
+    sample: int,
+    source: str | None = None,
 ) -> Explanation | None:
     """Write `explain.json` and the list of faulty criteria, and return what the first holds. A dry run gives None."""
     counts: Counter[str] = Counter()
@@ -95,7 +101,7 @@ async def explain(
     for task, failures in grouped(drawn, lambda each: each.task).items():
         stored = resolve_in_run(run.manifest, task, source)
         texts = await document_texts(stored, settings)
-        sources = Sources(all_documents(stored.task, texts) if isinstance(stored.task, AnswerTask) else texts)
+        sources = SourceDocuments(all_documents(stored.task, texts) if isinstance(stored.task, AnswerTask) else texts)
         questions |= {failed.place: _question(failed, stored.task, sources, run) for failed in failures}
     answers = await Chooser(analysis).ask_all([questions[failed.place] for failed in drawn])
     if answers is None:
@@ -136,7 +142,7 @@ def _by_rule(record: RolloutRecord, result: CriterionResult) -> tuple[str, str] 
     return ("missing_file", result.reasoning) if result.decided_by == "missing" else None
 
 
-def _question(failed: _Failed, task: LabTask, sources: Sources, run: RunFolder) -> Callable[[], Choice]:
+def _question(failed: _Failed, task: LabTask, sources: SourceDocuments, run: RunFolder) -> Callable[[], Choice]:
     """Prepare the question about a failure: the assignment, the work, the relevant passages and the verdict."""
     result = failed.result
     # The task's own criterion, since an old record lacks its words; a rule's verdict on an answer has none.

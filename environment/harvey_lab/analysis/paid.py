@@ -41,7 +41,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Terms:
+class SpendingLimits:
     """What the user allows."""
 
     max_cost: float | None = None
@@ -52,14 +52,14 @@ class Terms:
 
 @dataclass
 class PaidAnalysis:
-    """A judge's failure ends up in `unfinished`, so that what was paid for can still be reported."""
+    """One analysis's calls. A judge's failure ends up in `unfinished`, so that what was paid for is still reported."""
 
     doing: str
     """Opens the sentence that states the cost, as "Auditing" does."""
     settings: Settings
     folder: Path
     """Holds the saved answers, in journals."""
-    terms: Terms
+    terms: SpendingLimits
     console: Console
     unfinished: str | None = field(default=None, init=False)
     _is_stopped: bool = field(default=False, init=False)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from harvey_lab.analysis.paid import Choice, Chooser, PaidAnalysis, Terms
+from harvey_lab.analysis.paid import Choice, Chooser, PaidAnalysis, SpendingLimits
 from harvey_lab.analysis.submissions import assignment_of, shuffle_key, texts_of
 from harvey_lab.errors import InputError
 from harvey_lab.records.analyses import Matchup, Preferences, Rate, Tally
@@ -35,7 +35,7 @@ _LEAN = {"first": 1, "tie": 0, "second": -1}
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Work:
     run: str
     rollout: int
     chars: int
@@ -44,8 +44,8 @@ class _Entry:
 @dataclass(frozen=True)
 class _Pair:
     task: str
-    a: _Entry
-    b: _Entry
+    a: _Work
+    b: _Work
 
     @property
     def is_contested(self) -> bool:
@@ -54,7 +54,7 @@ class _Pair:
 
 
 @dataclass(frozen=True)
-class _Result:
+class _Decision:
     pair: _Pair
     winner: int
     """1 for a, -1 for b, 0 for a tie."""
@@ -73,7 +73,7 @@ async def prefer(
     runs: Mapping[str, RunFolder],
     output: Path,
     settings: Settings,
-    terms: Terms,
+    terms: SpendingLimits,
     console: Console,
     *,
     sample: int | None = None,
@@ -89,7 +89,7 @@ async def prefer(
     def assignment(run: str, task: str) -> str:
         return assignment_of(resolve_in_run(runs[run].manifest, task, source).task)
 
-    def choice(pair: _Pair, first: _Entry, second: _Entry) -> Choice:
+    def choice(pair: _Pair, first: _Work, second: _Work) -> Choice:
         shown = {
             f"The {place} associate's work:": texts_of(runs[side.run].rollout(pair.task, side.rollout).work() or Work())
             for place, side in (("first", first), ("second", second))
@@ -103,11 +103,11 @@ async def prefer(
     if (answers := await Chooser(analysis).ask_all(orders)) is None:
         return None
 
-    results = [_Result(pair, _sign(pair.a.chars - pair.b.chars)) for pair in pairs if not pair.is_contested]
+    results = [_Decision(pair, _sign(pair.a.chars - pair.b.chars)) for pair in pairs if not pair.is_contested]
     for pair, forward, backward in zip(contested, answers[::2], answers[1::2], strict=True):
         if forward and backward:
             leans = _lean(forward), _lean(backward)
-            results.append(_Result(pair, leans[0] if leans[0] == -leans[1] else 0, leans))
+            results.append(_Decision(pair, leans[0] if leans[0] == -leans[1] else 0, leans))
     chosen = [lean for result in results for lean in result.leans if lean]
     won = [result.winner * (result.pair.a.chars - result.pair.b.chars) for result in results if result.leans]
     first_won = Tally(count=chosen.count(1), out_of=len(chosen))
@@ -141,7 +141,7 @@ def _pairs(
     found = []
     for task in sorted(lengths[a].keys() & lengths[b].keys(), key=shuffle_key):
         if len({runs[name].manifest.tasks[task] for name in (a, b)} - {""}) <= 1:  # Or the task was edited between.
-            sides = ([_Entry(name, *each) for each in lengths[name][task].items()] for name in (a, b))
+            sides = ([_Work(name, *each) for each in lengths[name][task].items()] for name in (a, b))
             found += [(turn, _Pair(task, *pair)) for turn, pair in enumerate(zip(*sides, strict=False))]
     return (pair for _, pair in sorted(found, key=lambda each: each[0]))
 
@@ -154,7 +154,7 @@ def _lean(panel: Sequence[Answer]) -> int:
     return _sign(sum(_LEAN[str(answer.value["choice"])] for answer in panel))
 
 
-def _matchup(a: str, b: str, results: Sequence[_Result]) -> Matchup:
+def _matchup(a: str, b: str, results: Sequence[_Decision]) -> Matchup:
     own = [result for result in results if (result.pair.a.run, result.pair.b.run) == (a, b)]
     winners = Counter(result.winner for result in own)
     by_task = defaultdict(list)

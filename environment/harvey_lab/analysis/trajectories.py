@@ -28,7 +28,7 @@ _SOURCES = {"system": "system", "user": "user", "assistant": "agent"}
 _IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
 
 
-class Call(BaseModel):
+class TraceCall(BaseModel):
     id: str
     name: str
     arguments: str
@@ -45,11 +45,11 @@ class Call(BaseModel):
         return arguments
 
 
-class Said(BaseModel):
+class TraceMessage(BaseModel):
     role: str
     content: str | list[dict[str, Any]] | None = None
     reasoning_content: str | None = None
-    tool_calls: list[Call] | None = None
+    tool_calls: list[TraceCall] | None = None
     tool_call_id: str | None = None
     name: str | None = None
 
@@ -69,7 +69,7 @@ class _Tool(BaseModel):
 
 class _Node(BaseModel):
     parent: int | None = None
-    message: Said
+    message: TraceMessage
     sampled: bool = False
     timestamp: float | None = None
     tools: list[_Tool] = []
@@ -88,7 +88,7 @@ class _Trace(BaseModel):
 
 @dataclass(frozen=True)
 class Turn:
-    message: Said
+    message: TraceMessage
     timestamp: float | None
     usage: Usage | None
     copied: bool
@@ -231,13 +231,13 @@ def _step(number: int, turn: Turn, content: object) -> dict[str, Any]:
     )
 
 
-def _call(call: Call) -> dict[str, Any]:
+def _call(call: TraceCall) -> dict[str, Any]:
     arguments = call.parsed
     malformed = {"malformed_arguments": call.arguments} if arguments is None else None
     return _present(tool_call_id=call.id, function_name=call.name, arguments=arguments or {}, extra=malformed)
 
 
-def _content(said: Said, folder: Path) -> str | list[dict[str, Any]]:
+def _content(said: TraceMessage, folder: Path) -> str | list[dict[str, Any]]:
     if not isinstance(said.content, list):
         return said.content or ""
     return [_image(part["image_url"]["url"], folder) if "image_url" in part else part for part in said.content]

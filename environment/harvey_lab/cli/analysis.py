@@ -12,7 +12,7 @@ from harvey_lab.cli.messages import warn
 from harvey_lab.errors import InputError
 
 if TYPE_CHECKING:
-    from harvey_lab.analysis.paid import Terms
+    from harvey_lab.analysis.paid import SpendingLimits
     from harvey_lab.records.folder import RunFolder
     from harvey_lab.settings import Settings
 
@@ -38,10 +38,10 @@ class PaidFlags:
     sandbox: options.Sandbox = None
     prices: options.PricesFile = None
 
-    def terms(self) -> "Terms":
-        from harvey_lab.analysis.paid import Terms
+    def terms(self) -> "SpendingLimits":
+        from harvey_lab.analysis.paid import SpendingLimits
 
-        return Terms(self.max_cost, self.dry_run, self.concurrency)
+        return SpendingLimits(self.max_cost, self.dry_run, self.concurrency)
 
     def settings(self, run: "RunFolder", judge: options.JudgeFlags, given: options.SettingFlags) -> "Settings":
         """Take the run's own settings, under the flags."""
@@ -49,7 +49,7 @@ class PaidFlags:
         return options.run_settings(run, arguments, judge, sandbox=self.sandbox, prices=self.prices)
 
 
-def finish(work: Coroutine[None, None, Result]) -> Result:
+def run_until_done(work: Coroutine[None, None, Result]) -> Result:
     import asyncio
 
     try:
@@ -108,7 +108,7 @@ def audit(
         for word in (f"--{name.replace('_', '-')}", masked(value))
     ]
     request = audits.AuditRequest(submissions, output, sample, criteria, given, words)
-    if found := finish(audits.audit(request, flags.terms(), console)):
+    if found := run_until_done(audits.audit(request, flags.terms(), console)):
         if output.resolve() == run_dir.resolve():
             publish(run_dir)  # Its report now links to the audit.
         audits.print_audit(found, output, console)
@@ -135,7 +135,9 @@ def explain(
 
     run, console = RunFolder(run_dir.absolute()), Console()
     settings = flags.settings(run, judge_flags, setting_flags)
-    if found := finish(explanations.explain(run, settings, flags.terms(), console, sample=sample, source=flags.tasks)):
+    if found := run_until_done(
+        explanations.explain(run, settings, flags.terms(), console, sample=sample, source=flags.tasks)
+    ):
         publish(run_dir)
         explanations.print_explanation(found, console)
         say(console, f"Report: {run_dir / 'report.html'}")

@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from harvey_lab.cli import options
-from harvey_lab.cli.messages import plain, warn
+from harvey_lab.cli.messages import safe_to_print, warn
 from harvey_lab.cli.task_flags import Split
 from harvey_lab.errors import InputError, LabError
 
@@ -125,4 +125,4 @@ def _report(name: str, check: Callable[[], str]) -> bool:
 
 
 def _line(status: str, name: str, text: str) -> None:
-    print(f"{status:<8} {name:<10} " + plain(text).replace("\n", "\n" + " " * 20))
+    print(f"{status:<8} {name:<10} " + safe_to_print(text).replace("\n", "\n" + " " * 20))

@@ -13,15 +13,15 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
-from harvey_lab.cli.messages import plain, warn
+from harvey_lab.cli.messages import safe_to_print, warn
 from harvey_lab.records.model import RolloutRecord
 from harvey_lab.reports.stops import REMEDIES
 from harvey_lab.reports.terminal import print_summary
-from harvey_lab.runs.run import Outcome, Progress
+from harvey_lab.runs.run import RunProgress, RunResult
 from harvey_lab.sandboxes.text_cache import progress_console
 
-Job = Callable[[Progress], Awaitable[Sequence[Outcome]]]
-Advice = Callable[[Outcome], str]
+Job = Callable[[RunProgress], Awaitable[Sequence[RunResult]]]
+Advice = Callable[[RunResult], str]
 """How to finish a run that has unscored rollouts."""
 
 _ECHO_SECONDS = 0.5
@@ -29,7 +29,7 @@ _ECHO_SECONDS = 0.5
 _SHOW_CURSOR = b"\x1b[?25h"
 
 
-class LiveProgress(Progress):
+class LiveProgress(RunProgress):
     """Writes to stderr: a bar in a terminal, and one line for each finished rollout everywhere."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class LiveProgress(Progress):
             self._bar.stop()
 
     def say(self, message: str) -> None:
-        self._console.print(Text(plain(message)))
+        self._console.print(Text(safe_to_print(message)))
 
     def begin(self, total: int, done: int) -> None:
         if done:
@@ -71,12 +71,14 @@ class LiveProgress(Progress):
         else:
             result = (f"{record.status:>8}", "red" if record.error else "yellow")
         note = record.error or (record.stop_reason if record.stop_reason != "agent_completed" else None)
-        line = plain(f"  {record.task} #{record.rollout}" + (f"  ({' '.join(note.split())[:300]})" if note else ""))
+        line = safe_to_print(
+            f"  {record.task} #{record.rollout}" + (f"  ({' '.join(note.split())[:300]})" if note else "")
+        )
         self._console.print(Text.assemble(result, line))
 
 
 class _Interruption:
-    """The first signal winds the run down. A later one leaves at once, which the folder survives like a kill."""
+    """Handles Ctrl-C: the first winds the run down, and a later one exits at once, which the folder survives."""
 
     def __init__(self) -> None:
         self.task: asyncio.Task[Any] | None = None
@@ -95,7 +97,7 @@ class _Interruption:
 def drive(job: Job, fail_under: float | None, go_on: Advice) -> NoReturn:
     interruption = _Interruption()
 
-    async def watched() -> Sequence[Outcome]:
+    async def watched() -> Sequence[RunResult]:
         interruption.task = asyncio.current_task()
         if interruption.since is not None:
             raise asyncio.CancelledError
@@ -114,7 +116,7 @@ def drive(job: Job, fail_under: float | None, go_on: Advice) -> NoReturn:
     raise typer.Exit(max([_exit_status(outcome, fail_under, go_on) for outcome in outcomes]))
 
 
-def _exit_status(outcome: Outcome, fail_under: float | None, go_on: Advice) -> int:
+def _exit_status(outcome: RunResult, fail_under: float | None, go_on: Advice) -> int:
     summary = outcome.summary
     if summary is None:
         warn(f"Stopped. {outcome.stopped}\n{go_on(outcome)}")

@@ -13,7 +13,7 @@ from harvey_lab.cli.task_flags import TaskFlags
 from harvey_lab.errors import InputError
 
 if TYPE_CHECKING:
-    from harvey_lab.runs.run import Outcome, Progress
+    from harvey_lab.runs.run import RunProgress, RunResult
 
 app = typer.Typer(help="Run a model on tasks.", no_args_is_help=True)
 
@@ -114,7 +114,7 @@ def run(
     )
     if agent_command and model in BASELINES:
         raise InputError(f"With --agent-command, -m only names the agent, and `{model}` is a baseline's name.")
-    sampling = options.json_object("-S", sampling_args)
+    sampling = options.parse_json_flag("-S", sampling_args)
     address = None
     if model and not agent_command and model not in BASELINES:
         place = {"provider": provider, "base_url": base_url, "key_var": key_var, "api": api}
@@ -145,10 +145,10 @@ def run(
         print_plan(request, source, chosen, pilot)
         return
 
-    async def work(progress: "Progress") -> "list[Outcome]":
+    async def work(progress: "RunProgress") -> "list[RunResult]":
         return [await evaluate(request, source, chosen, progress)]
 
-    def go_on(outcome: "Outcome") -> str:
+    def go_on(outcome: "RunResult") -> str:
         folder = shlex.quote(str(outcome.path))
         resume = f"To do only what is left, run the same command with -o {folder}"
         if not no_score:

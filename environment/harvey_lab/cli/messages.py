@@ -3,7 +3,7 @@
 import sys
 
 
-def plain(text: str) -> str:
+def safe_to_print(text: str) -> str:
     from harvey_lab.models.passwords import masked
     from harvey_lab.reports.wording import printable
 
@@ -11,4 +11,4 @@ def plain(text: str) -> str:
 
 
 def warn(message: str) -> None:
-    print(plain(message), file=sys.stderr)
+    print(safe_to_print(message), file=sys.stderr)

@@ -101,7 +101,7 @@ class SettingFlags:
 
     def arguments(self) -> dict[str, Any]:
         """Gather the settings that the three flags give. One name with two values is refused."""
-        arguments = json_object("-a", self.env_args)
+        arguments = parse_json_flag("-a", self.env_args)
         for assignment in [*(self.assignments or ()), *([f"preset={self.preset}"] if self.preset is not None else ())]:
             name, equals, text = assignment.partition("=")
             if not equals:
@@ -115,7 +115,7 @@ class SettingFlags:
         return arguments
 
 
-def json_object(flag: str, text: str | None) -> dict[str, Any]:
+def parse_json_flag(flag: str, text: str | None) -> dict[str, Any]:
     try:
         value = json.loads(text or "{}")
     except ValueError as error:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from harvey_lab.cli import options
-from harvey_lab.cli.analysis import PaidFlags, exit_if_unfinished, finish
+from harvey_lab.cli.analysis import PaidFlags, exit_if_unfinished, run_until_done
 from harvey_lab.errors import InputError
 
 
@@ -112,7 +112,7 @@ def compare(
         folders = preference.run_folders(sides)
         settings = flags.settings(folders[sides[0].name], judge_flags, setting_flags)
         asking = preference.prefer(folders, output, settings, flags.terms(), console, sample=sample, source=flags.tasks)
-        if not (preferences := finish(asking)):
+        if not (preferences := run_until_done(asking)):
             return
     if output:
         save_comparison(comparison, sides, output, preferences)

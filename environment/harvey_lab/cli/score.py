@@ -9,7 +9,7 @@ from harvey_lab.cli import options
 from harvey_lab.cli.task_flags import Split
 
 if TYPE_CHECKING:
-    from harvey_lab.runs.run import Outcome, Progress
+    from harvey_lab.runs.run import RunProgress, RunResult
 
 _GO_ON = (
     "Run the same command again to judge what is left. A rollout that was never played needs `harvey-lab eval run`."
@@ -68,7 +68,7 @@ def score(
         check_tree(path)
         source = open_source(tasks or "hub", split or "eval")
 
-    async def work(progress: "Progress") -> "list[Outcome]":
+    async def work(progress: "RunProgress") -> "list[RunResult]":
         if source and not is_run:
             return await score_tree(path, output, source, settings, run_options, progress)
         if is_finished:

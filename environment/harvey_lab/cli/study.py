@@ -22,11 +22,11 @@ from harvey_lab.reports import write_comparison
 from harvey_lab.reports.wording import counted, money
 from harvey_lab.rollout.baselines import needs_judge
 from harvey_lab.runs.evaluate import RunRequest, check_model, evaluate
-from harvey_lab.runs.run import Outcome, Progress, dollars_spent
+from harvey_lab.runs.run import RunProgress, RunResult, dollars_spent
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.selection import select
-from lab_rubric.text import read_text
+from lab_rubric.text import read_setting_file
 
 Table = dict[str, Any]
 
@@ -47,7 +47,7 @@ class PlannedRun:
 def run_study(command: typer.Context, file: Path) -> None:
     """Play the study in `file`. Flags on the command line override the file, for every run."""
     try:
-        study = tomllib.loads(read_text(file, "study file"))
+        study = tomllib.loads(read_setting_file(file, "study file"))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"The study file {file} is not valid TOML: {error}.") from None
     tables = _named_runs(study.pop("runs", None), file)
@@ -161,7 +161,7 @@ def _play(planned: dict[str, PlannedRun], *, dry_run: bool, fail_under: float | 
         print(f"\nRough cost of the study's {counted(len(bills), 'run')}: {money(known)}{without}.")
         return
 
-    async def work(progress: Progress) -> list[Outcome]:
+    async def work(progress: RunProgress) -> list[RunResult]:
         for path, request in zip(paths, requests, strict=True):
             # A key that the last run lacks is found before the first is paid for.
             check_model(request, tasks)

@@ -200,11 +200,11 @@ def _split(url: SplitResult, start_of_path: str) -> tuple[str, str]:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.removesuffix(rest)}", rest
 
 
-Client = tuple[Any, dict[str, Any]]
+SdkClient = tuple[Any, dict[str, Any]]
 """A client's class and its arguments."""
 
 
-def _azure(sdk: Any, api: ApiName, url: SplitResult, key: str, identity: Identity) -> Client:
+def _azure(sdk: Any, api: ApiName, url: SplitResult, key: str, identity: Identity) -> SdkClient:
     root, rest = _split(url, "/openai|/anthropic|/v1$")
     token = identity.get("token") or (key if key == _first_set("AZURE_OPENAI_AD_TOKEN") else "")
     auth = {"azure_ad_token_provider": lambda: token} if token else {"api_key": key}
@@ -217,7 +217,7 @@ def _azure(sdk: Any, api: ApiName, url: SplitResult, key: str, identity: Identit
     return sdk.AzureOpenAI, {"base_url": root + path, "api_version": version, **auth}
 
 
-def _bedrock(sdk: Any, api: ApiName, url: SplitResult, key: str, identity: Identity) -> Client:
+def _bedrock(sdk: Any, api: ApiName, url: SplitResult, key: str, identity: Identity) -> SdkClient:
     root, rest = _split(url, "/openai|/anthropic|/v1$")
     in_host = re.search(rf"\.({_AWS_REGION})\.", url.hostname or "")
     region = in_host[1] if in_host else _aws_region() or "us-east-1"
@@ -232,7 +232,7 @@ def _bedrock(sdk: Any, api: ApiName, url: SplitResult, key: str, identity: Ident
     return sdk.AnthropicBedrock, {"base_url": root, "aws_region": region, **auth}
 
 
-def _vertex(sdk: Any, api: ApiName, url: SplitResult, key: str, identity: Identity) -> Client:
+def _vertex(sdk: Any, api: ApiName, url: SplitResult, key: str, identity: Identity) -> SdkClient:
     root, rest = _split(url, "/v1|/v1beta1")
     typed = dict(re.findall(r"/(projects|locations)/([^/]+)", rest))
     in_host = re.search(r"//(?:([\w-]+)-aiplatform|aiplatform\.(\w+)\.rep|aiplatform)\.googleapis", root)

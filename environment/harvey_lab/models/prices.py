@@ -18,7 +18,7 @@ from harvey_lab.sandbox_names import OWN_MACHINE, SANDBOXES
 from lab_rubric.errors import SettingFileError, faults_in
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import Spend
-from lab_rubric.text import read_text
+from lab_rubric.text import read_setting_file
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -163,7 +163,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 @lru_cache(maxsize=8)
 def _load(path: Path, modified: int, size: int) -> Prices:
-    text = read_text(path, "price file")
+    text = read_setting_file(path, "price file")
     is_json = path.suffix.lower() == ".json" or text.startswith("{")
     try:
         return Prices.model_validate(json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text))

@@ -39,7 +39,7 @@ _AFTER_SAMPLING = re.compile(r", in (parse_response|response_from_generate|seria
 
 
 class Intercepted(Route):
-    """`vf-eval`'s. The server holds a reply back until it is whole, so no reply's time can be told from a queue's."""
+    """The route under `vf-eval`. Replies arrive only whole, so their time cannot be told from a queue's."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Intercepted(Route):
 
 
 class Training(Intercepted):
-    """The training client's. Whatever was sampled will be trained on, so no turn is sampled twice."""
+    """The route in training. Whatever was sampled will be trained on, so no turn is sampled twice."""
 
     sends_controls = False
     user_turns_fork = True

@@ -49,14 +49,14 @@ class HarveyLabData(vf.TaskData):
 
 
 class HarveyLabTaskConfig(vf.TaskConfig, SavedConfig, Settings):
-    """The settings live here because `vf-replay` keeps a task's config and drops the env's.
+    """Our settings. They are the task's because `vf-replay` keeps a task's config and drops the env's.
 
     `SavedConfig` stands before `Settings`, so that it drops retired names before they are refused.
     """
 
 
 class JudgeFailure(vf.RolloutError):
-    """Its own type, so that a rule in `--env.retries` can keep the model from being paid twice."""
+    """A judge gave no verdict. It has a type of its own, so that a rule in `--env.retries` can pass it over."""
 
 
 class HarveyLabTask(vf.Task[HarveyLabData, RolloutState, HarveyLabTaskConfig]):

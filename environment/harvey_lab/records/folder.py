@@ -13,7 +13,7 @@ from harvey_lab.files import write_atomic
 from harvey_lab.records.model import Manifest, RolloutRecord, Start, Stop
 from harvey_lab.records.rollout_folder import RolloutFolder as RolloutFolder
 from harvey_lab.records.rollout_folder import load, save
-from harvey_lab.records.training import Found, describe_found, find_rollouts
+from harvey_lab.records.training import FoundRollouts, describe_found, find_rollouts
 from harvey_lab.settings import Settings
 
 
@@ -34,7 +34,7 @@ class RunFolder:
         return bool(self._found)
 
     @cached_property
-    def _found(self) -> Found:
+    def _found(self) -> FoundRollouts:
         return {} if self.exists else find_rollouts(self.path)
 
     @property

@@ -12,7 +12,7 @@ from harvey_lab.records.model import Cost
 from lab_rubric.errors import faults_in
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import CriterionResult
-from lab_rubric.text import read_text
+from lab_rubric.text import read_setting_file
 
 _DUAL = "scores_dual.json"
 
@@ -95,7 +95,7 @@ def read_scores(path: Path) -> LabScores:
 
 def _read(path: Path, model: type[M]) -> M:
     try:
-        return model.model_validate(json.loads(read_text(path, "score file")))
+        return model.model_validate(json.loads(read_setting_file(path, "score file")))
     except ValidationError as error:
         raise InputError(f"{path} is not in LAB's format ({faults_in(error)[0]}).") from error
     except (json.JSONDecodeError, RecursionError) as error:

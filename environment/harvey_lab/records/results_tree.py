@@ -10,7 +10,7 @@ from harvey_lab.records.lab_scores import first_scores, is_score_file
 
 
 @dataclass(frozen=True)
-class Result:
+class TreeResult:
     task: str
     label: str
     """Who made it: the model (upstream) or the run id (doc.haus)."""
@@ -24,7 +24,7 @@ class Result:
         return (self.folder / "output").is_dir()
 
 
-def find_results(root: Path, task_ids: Collection[str] = ()) -> list[Result]:
+def find_results(root: Path, task_ids: Collection[str] = ()) -> list[TreeResult]:
     """Find every result at or under `root`, in path order.
 
     Upstream's layout is `<task id>/<model>/<timestamp>/` and doc.haus's is `<run id>/<task id>/`. A task id has
@@ -54,7 +54,7 @@ def _has_two_judges(files: list[str], folders: list[str]) -> bool:
     return "scores_dual.json" in files or (not folders and any(map(is_score_file, files)))
 
 
-def _identify(folder: Path, root: Path, task_ids: Collection[str]) -> Result:
+def _identify(folder: Path, root: Path, task_ids: Collection[str]) -> TreeResult:
     recorded = first_scores(folder).task
     if result := _match(folder, task_ids):
         return result
@@ -63,14 +63,14 @@ def _identify(folder: Path, root: Path, task_ids: Collection[str]) -> Result:
         label = folder.parent.name
         if folder.name == recorded.rpartition("/")[2] and (named := _match(folder, [recorded])):
             label = named.label
-        return Result(recorded, label, folder, known)
+        return TreeResult(recorded, label, folder, known)
     parts = folder.relative_to(root).parts or (folder.name,)
     if folder.name[:4].isdigit() and len(parts) > 2:
-        return Result("/".join(parts[:-2]), parts[-2], folder, known)
-    return Result("/".join(parts[1:] or parts), parts[0], folder, known)
+        return TreeResult("/".join(parts[:-2]), parts[-2], folder, known)
+    return TreeResult("/".join(parts[1:] or parts), parts[0], folder, known)
 
 
-def _match(folder: Path, task_ids: Collection[str]) -> Result | None:
+def _match(folder: Path, task_ids: Collection[str]) -> TreeResult | None:
     """Find the longest task id that the path holds, nearest its end."""
     parts = folder.parts[1:]
     for end in range(len(parts), 0, -1):
@@ -78,5 +78,5 @@ def _match(folder: Path, task_ids: Collection[str]) -> Result | None:
             if (task := "/".join(parts[start:end])) in task_ids:
                 after = parts[end:]
                 label = "/".join(after[:-1] or after) or (parts[start - 1] if start else "agent")
-                return Result(task, label, folder)
+                return TreeResult(task, label, folder)
     return None

@@ -83,10 +83,10 @@ class TracedRollout(FoundRollout):
         return _record_of(self.episode())
 
 
-Found = dict[tuple[str, int], FoundRollout]
+FoundRollouts = dict[tuple[str, int], FoundRollout]
 
 
-def find_rollouts(path: Path) -> Found:
+def find_rollouts(path: Path) -> FoundRollouts:
     """Find a folder's rollouts, and number each task's in the order in which they began."""
     found: list[FoundRollout] = [*_in_traces(path)] or [*_in_save_dir(path / "rollouts")]
     numbers: Counter[str] = Counter()
@@ -200,7 +200,7 @@ def _record_of(episode: dict[str, Any]) -> RolloutRecord:
     return record if reward is None else record.model_copy(update=lab_fields(record.criteria_results, reward))
 
 
-def describe_found(path: Path, found: Found) -> Manifest:
+def describe_found(path: Path, found: FoundRollouts) -> Manifest:
     """Make a manifest for found rollouts, with the latest one's model and settings, and the commonest source."""
     rollouts = list(found.values())
     by_task = dict(found.keys())

@@ -14,7 +14,7 @@ from harvey_lab.records.analyses import Preferences
 from harvey_lab.reports.estimates import TAIL, TINY, Estimate, cohens_kappa, difference_of, mean
 from harvey_lab.reports.figures import BALANCED, MEASURES, Measure, balanced_mean, scale_measure, task_means
 from harvey_lab.reports.notices import Notice, note, warning
-from harvey_lab.reports.outcomes import Mark, Outcome, by_criterion, by_task, with_scores
+from harvey_lab.reports.outcomes import BareVerdict, Outcome, by_criterion, by_task, with_scores
 from harvey_lab.reports.pages import render, write_file
 from harvey_lab.reports.standings import Side, Standing, folder_names, read_side, with_frontier
 from harvey_lab.reports.wording import (
@@ -43,8 +43,8 @@ _FINDINGS: dict[Finding, tuple[str, str]] = {
 """Each finding as a label, and as the end of a sentence."""
 
 
-class Contender(Standing):
-    """Its reward, cost and figures are over the tasks that all the runs scored."""
+class ComparedRun(Standing):
+    """A run in a comparison. Its reward, cost and figures are over the tasks that all the runs scored."""
 
     path: str
     task_set: str
@@ -126,7 +126,7 @@ class Pair(Frozen):
         return f"{pair.b} is ahead of {pair.a} by {lead.value:.3f}{span}, {_FINDINGS[self.reward.finding][1]}."
 
 
-class Split(Frozen):
+class Disagreement(Frozen):
     """A criterion that most of one run's rollouts pass and most of another's fail. Each list follows the runs."""
 
     task: str
@@ -138,33 +138,33 @@ class Split(Frozen):
     """The number of a rollout that has the run's usual verdict."""
 
 
-class Tally(Frozen):
+class Passes(Frozen):
     passed: int
     rollouts: int
 
 
 class Flip(Frozen):
-    """A `Split` between two runs, as a change from A to B."""
+    """A `Disagreement` between two runs, as a change from A to B."""
 
     task: str
     criterion: str
     title: str
     change: Literal["gained", "lost"]
-    a: Tally
-    b: Tally
+    a: Passes
+    b: Passes
 
 
 class Comparison(Frozen):
     format_version: int = COMPARISON_FORMAT_VERSION
-    runs: list[Contender]
+    runs: list[ComparedRun]
     shared_tasks: int
     pairs: list[Pair]
-    criteria: list[Split]
+    criteria: list[Disagreement]
     """Those on which the runs differ most come first."""
     notices: list[Notice]
 
     @property
-    def ranked(self) -> list[Contender]:
+    def ranked(self) -> list[ComparedRun]:
         return sorted(self.runs, key=lambda run: (run.reward is None, -(run.reward or 0)))
 
     @property
@@ -190,7 +190,7 @@ class Comparison(Frozen):
         """List the criteria of a comparison of two runs, the lost ones first."""
         flips = []
         for split in self.criteria:
-            a, b = (Tally(passed=split.passed[side], rollouts=split.rollouts[side]) for side in (0, 1))
+            a, b = (Passes(passed=split.passed[side], rollouts=split.rollouts[side]) for side in (0, 1))
             change: Literal["gained", "lost"] = "gained" if 2 * b.passed > b.rollouts else "lost"
             flips.append(Flip(task=split.task, criterion=split.criterion, title=split.title, change=change, a=a, b=b))
         return sorted(flips, key=lambda flip: (flip.change != "lost", flip.task))
@@ -229,12 +229,12 @@ def compare_runs(sides: Sequence[Side], output: Path = Path()) -> Comparison:
     runs = [_Scores(side) for side in sides]
     scored = [run for run in runs if run.tasks]
     shared = set.intersection(*(set(run.tasks) for run in scored)) if scored else set()
-    rivals = [(a, b) for a, b in combinations(runs, 2) if a.tasks.keys() & b.tasks.keys()]
+    paired_runs = [(a, b) for a, b in combinations(runs, 2) if a.tasks.keys() & b.tasks.keys()]
     return Comparison(
-        runs=with_frontier([_contender(run, shared, output) for run in runs]),
+        runs=with_frontier([_compared_run(run, shared, output) for run in runs]),
         shared_tasks=len(shared),
-        pairs=[_pair(a, b, len(rivals)) for a, b in rivals],
-        criteria=sorted(_splits(runs), key=lambda split: (-_spread(split), split.task)),
+        pairs=[_pair(a, b, len(paired_runs)) for a, b in paired_runs],
+        criteria=sorted(_disagreements(runs), key=lambda split: (-_spread(split), split.task)),
         notices=list({notice.text: notice for b in scored[1:] for notice in _mismatches(scored[0], b)}.values()),
     )
 
@@ -253,7 +253,7 @@ def save_comparison(
     write_file(output / "compare.html", page)
 
 
-def _reasons(splits: Sequence[Split], sides: Sequence[Side]) -> list[list[str]]:
+def _reasons(splits: Sequence[Disagreement], sides: Sequence[Side]) -> list[list[str]]:
     """Fetch each criterion's wording and then each run's reason, reading each rollout once."""
     reasons = [[""] * (1 + len(sides)) for _ in splits]
     for column, side in enumerate(sides):
@@ -270,10 +270,10 @@ def _reasons(splits: Sequence[Split], sides: Sequence[Side]) -> list[list[str]]:
     return reasons
 
 
-def _contender(run: _Scores, shared: set[str], output: Path) -> Contender:
+def _compared_run(run: _Scores, shared: set[str], output: Path) -> ComparedRun:
     side = run.side
     tasks = len({outcome.record.task for outcome in side.outcomes})
-    return Contender(
+    return ComparedRun(
         **side.standing([outcome for outcome in side.outcomes if outcome.record.task in shared], output),
         path=str(side.path),
         task_set=side.manifest.task_set if side.manifest else f"a results tree of {counted(tasks, 'task')}",
@@ -340,7 +340,7 @@ def _balanced_difference(first: _Scores, rewards: dict[str, tuple[float, float]]
     return Difference(**named, a=a.value, b=b.value, b_minus_a=change, finding=_finding(change))
 
 
-def _splits(runs: Sequence[_Scores]) -> Iterator[Split]:
+def _disagreements(runs: Sequence[_Scores]) -> Iterator[Disagreement]:
     for task in dict.fromkeys(task for run in runs for task in run.tasks):
         sides = [by_criterion(run.tasks.get(task, ())) for run in runs]
         for criterion in dict.fromkeys(criterion for side in sides for criterion in side):
@@ -351,7 +351,7 @@ def _splits(runs: Sequence[_Scores]) -> Iterator[Split]:
             ]
             leans = [2 * sum(each.values()) - len(each) for each in verdicts]
             if min(leans) < 0 < max(leans):
-                yield Split(
+                yield Disagreement(
                     task=task,
                     criterion=criterion,
                     title=first.title,
@@ -364,13 +364,13 @@ def _splits(runs: Sequence[_Scores]) -> Iterator[Split]:
                 )
 
 
-def _spread(split: Split) -> float:
+def _spread(split: Disagreement) -> float:
     rates = [passed / rollouts for passed, rollouts in zip(split.passed, split.rollouts, strict=True) if rollouts]
     centre = mean(rates)
     return round(mean([abs(rate - centre) for rate in rates]), 9)
 
 
-def _same_criterion(a: Mark, b: Mark) -> bool:
+def _same_criterion(a: BareVerdict, b: BareVerdict) -> bool:
     """Check the titles too: ids are positions, so a revised rubric may give an old id to another criterion."""
     # Only ASCII is compared: real trees spell "§" both rightly and mis-decoded.
     return a.title == b.title or len({re.sub("[^a-z0-9]", "", mark.title.lower()) for mark in (a, b)} - {""}) <= 1

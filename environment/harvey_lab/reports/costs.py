@@ -32,7 +32,7 @@ class SandboxTime(SandboxSpend):
 
 
 class Bill(Frozen):
-    """Every rollout that ran counts, scored or not. `dollars` is None when any part's price is unknown."""
+    """What some rollouts cost, scored or not. `dollars` is None when any part's price is unknown."""
 
     rollouts: int
     unscored: int

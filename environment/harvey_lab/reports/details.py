@@ -41,7 +41,7 @@ _FLAG_TEXTS = ("quote", "source_quote", "passage", "why", "verdict_why")
 
 
 @dataclass(slots=True)
-class Passage:
+class CutText:
     """A text that may be cut. It is embedded as [what is kept, characters left out]."""
 
     text: str
@@ -72,7 +72,7 @@ class Blob:
 
 class Detail:
     def __init__(self, folder: RolloutFolder, record: RolloutRecord) -> None:
-        self._passages: dict[Section, list[Passage]] = {section: [] for section in WEIGHTS}
+        self._passages: dict[Section, list[CutText]] = {section: [] for section in WEIGHTS}
         self._problems: list[str] = []
         work = self._load(folder.work)
         self._body = {
@@ -128,7 +128,7 @@ class Detail:
             characters = max(LEAST_CHARACTERS, int(room * found))
 
     def _dump(self) -> str:
-        return json.dumps(self._body, default=Passage.embedded, ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(self._body, default=CutText.embedded, ensure_ascii=False, separators=(",", ":"))
 
     def _cut_to(self, characters: int) -> None:
         wanted = [sum(len(passage.text) for passage in passages) for passages in self._passages.values()]
@@ -140,8 +140,8 @@ class Detail:
             else:
                 _cut(passages[::-1] if section == "transcript" else passages, share)
 
-    def _passage(self, section: Section, text: str, file: str = "") -> Passage:
-        self._passages[section].append(passage := Passage(text, len(text), file))
+    def _passage(self, section: Section, text: str, file: str = "") -> CutText:
+        self._passages[section].append(passage := CutText(text, len(text), file))
         return passage
 
     def _load(self, read: Callable[[], Loaded]) -> Loaded | None:
@@ -223,7 +223,7 @@ def length_penalty(record: RolloutRecord) -> float:
     return rate * max(0, record.metrics.get("lab_deliverable_chars", 0) - free) / PENALTY_CHARS
 
 
-def _cut(passages: Sequence[Passage], characters: int) -> None:
+def _cut(passages: Sequence[CutText], characters: int) -> None:
     """Share the characters equally among the first passages: as many as can have enough to be worth reading."""
     least = accumulate(min(len(passage.text), _SHORTEST_CUT) for passage in passages)
     wanted = [len(passage.text) if total <= characters else 0 for passage, total in zip(passages, least, strict=True)]
@@ -231,7 +231,7 @@ def _cut(passages: Sequence[Passage], characters: int) -> None:
         passage.limit = limit
 
 
-def _keep_whole(passages: Sequence[Passage], characters: int) -> None:
+def _keep_whole(passages: Sequence[CutText], characters: int) -> None:
     """Keep each passage that still fits whole, and none of the others: part of a picture is no use."""
     for passage in passages:
         passage.limit = len(passage.text) if len(passage.text) <= characters else 0

@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 _LONG_TEXTS = ("criteria_results", "ratings", "claims", "unverified_quotes", "flags", "grader_appeals")
 
 
-class Mark(NamedTuple):
+class BareVerdict(NamedTuple):
     """A verdict, without its reasons."""
 
     criterion: str
@@ -24,7 +24,7 @@ class Mark(NamedTuple):
     by_judge: bool
 
 
-_shared_mark = lru_cache(maxsize=2**18)(Mark)
+_shared_mark = lru_cache(maxsize=2**18)(BareVerdict)
 """Equal marks share one object, since large runs have a million."""
 
 
@@ -33,7 +33,7 @@ class Outcome:
     record: RolloutRecord
     """Without verdicts, claims or quotes. For a rollout that has no record yet, what is known without one."""
     status: Status
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[BareVerdict, ...] = ()
     """Empty unless it is scored."""
     served: frozenset[tuple[str, str]] = frozenset()
     """Each judge that voted: as asked for, and as served."""
@@ -122,9 +122,9 @@ def by_task(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
     return grouped(outcomes, lambda outcome: outcome.record.task)
 
 
-def by_criterion(outcomes: Iterable[Outcome]) -> dict[str, list[tuple[int, Mark]]]:
+def by_criterion(outcomes: Iterable[Outcome]) -> dict[str, list[tuple[int, BareVerdict]]]:
     """Group one task's marks by criterion, in the rubric's order, each with its rollout's number."""
-    found: dict[str, list[tuple[int, Mark]]] = {}
+    found: dict[str, list[tuple[int, BareVerdict]]] = {}
     for outcome in outcomes:
         for mark in outcome.marks:
             found.setdefault(mark.criterion, []).append((outcome.record.rollout, mark))

@@ -18,11 +18,11 @@ from harvey_lab.files import file_hash, regular_files
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.records.lab_scores import LabScores, is_score_file, read_scores, score_files
 from harvey_lab.records.model import Fingerprint, Manifest, RolloutRecord, SkillId
-from harvey_lab.records.results_tree import Result, find_results
+from harvey_lab.records.results_tree import TreeResult, find_results
 from harvey_lab.reports.estimates import TINY, mean
 from harvey_lab.reports.figures import Figures, compute_figures
 from harvey_lab.reports.notices import Notice, cut_short, is_baseline, note, run_notices, served_judges, warning
-from harvey_lab.reports.outcomes import Mark, Outcome, read_outcomes, with_scores
+from harvey_lab.reports.outcomes import BareVerdict, Outcome, read_outcomes, with_scores
 from harvey_lab.reports.wording import counted, listed, sampling_in_words
 from lab_rubric.frozen import Frozen
 from lab_rubric.results import CriterionResult
@@ -258,12 +258,12 @@ def _gap(folder: Path, panel: dict[Path, LabScores]) -> str | None:
     return None
 
 
-def _outcome(result: Result, number: int, panel: list[LabScores]) -> Outcome:
+def _outcome(result: TreeResult, number: int, panel: list[LabScores]) -> Outcome:
     """Take the mean over the judges as the reward, as upstream does. A criterion passes when all of them pass it."""
     first = panel[0]
     failed = {entry.id for scores in panel for entry in scores.criteria_results if entry.verdict != "pass"}
     marks = tuple(
-        Mark(entry.id, entry.title or "", entry.id not in failed, entry.decided_by == "judge")
+        BareVerdict(entry.id, entry.title or "", entry.id not in failed, entry.decided_by == "judge")
         for entry in first.criteria_results
     )
     all_pass = [scores.passed == scores.total for scores in panel]

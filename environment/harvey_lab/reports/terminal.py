@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from harvey_lab.reports.comparison import Agreement, Comparison, Contender, Pair
+from harvey_lab.reports.comparison import Agreement, ComparedRun, Comparison, Pair
 from harvey_lab.reports.costs import Bill, CostTable, SandboxTime, Tokens
 from harvey_lab.reports.estimates import Estimate, Percentiles
 from harvey_lab.reports.figures import Figures, columns, scale_measure
@@ -221,7 +221,7 @@ def _per_criterion(bill: Bill) -> str:
 def print_comparison(comparison: Comparison, console: Console, most_flips: int) -> None:
     runs = comparison.runs
     for position, run in enumerate(runs):
-        _print_contender(console, "AB"[position] if len(runs) == 2 else run.name, run)
+        _print_compared_run(console, "AB"[position] if len(runs) == 2 else run.name, run)
     console.print()
     say(console, comparison.answer, "bold")
     rows = [[run.name, *_reward_and_cost(run), "yes" if run.on_frontier else ""] for run in comparison.ranked]
@@ -254,7 +254,7 @@ def _reward_and_cost(run: Standing) -> list[str]:
     return [number(run.reward, "reward"), interval(run.figures.reward, "reward"), money(run.model_cost_usd)]
 
 
-def _print_contender(console: Console, heading: str, run: Contender) -> None:
+def _print_compared_run(console: Console, heading: str, run: ComparedRun) -> None:
     say(console, f"{heading}: {run.configuration} on {run.task_set}", "bold")
     say(console, f"   {run.path}" + (f"; judged by {', '.join(run.judges)}" if run.judges else ""))
     if run.other_tasks:
@@ -264,7 +264,7 @@ def _print_contender(console: Console, heading: str, run: Contender) -> None:
         say(console, f"   {notice.text}", "yellow" if notice.level == "warning" else "")
 
 
-def _print_pair(console: Console, pair: Pair, a: Contender, b: Contender) -> None:
+def _print_pair(console: Console, pair: Pair, a: ComparedRun, b: ComparedRun) -> None:
     console.print()
     level = pair.shared_tasks - pair.better - pair.worse
     tally = f"B is better on {pair.better:,}, worse on {pair.worse:,}, level on {level:,}."

@@ -31,7 +31,7 @@ Fields = Mapping[str, Any] | BaseModel
 """A dict, or the object that an SDK gives in its place."""
 
 
-class _BaseRollout:
+class _ApiRollout:
     messages: list[dict[str, Any]]
     """The opening messages, in OpenAI's chat form. The list is yours to extend."""
     tools: list[dict[str, Any]]
@@ -78,7 +78,7 @@ class _BaseRollout:
         self._opened = True
 
 
-class BlockingRollout(_BaseRollout):
+class BlockingRollout(_ApiRollout):
     """One try at a task. Any thread may use it; its turns are taken one at a time."""
 
     def call(self, tool: str, arguments: Arguments = "{}") -> str:
@@ -112,7 +112,7 @@ class BlockingRollout(_BaseRollout):
         self.close()
 
 
-class AsyncRollout(_BaseRollout):
+class AsyncRollout(_ApiRollout):
     """`BlockingRollout` for async code, on any event loop. It opens when it is awaited or entered."""
 
     async def call(self, tool: str, arguments: Arguments = "{}") -> str:

@@ -11,7 +11,7 @@ from harvey_lab.models.failures import CallFailedError
 from harvey_lab.models.messages import Message, Reply
 from harvey_lab.models.usage import tokens_of
 from harvey_lab.rollout.history import PICTURE_TOKENS, History
-from harvey_lab.rollout.model_calls import ContextFull, Model, RolloutOver, fills
+from harvey_lab.rollout.model_calls import ContextFull, ModelCaller, RolloutOver, fills
 from harvey_lab.rollout.rollout import CHARS_A_TOKEN, Rollout
 from lab_rubric.text import templates
 
@@ -33,9 +33,9 @@ _RESTARTS = 8
 
 
 class CompactingHistory(History):
-    """Of the room that the opening leaves in the window, one turn's results may take half."""
+    """A history that starts afresh from notes. One turn's results may take half of the room after the opening."""
 
-    def __init__(self, rollout: Rollout, model: Model, window: int | None) -> None:
+    def __init__(self, rollout: Rollout, model: ModelCaller, window: int | None) -> None:
         super().__init__(rollout, model, window)
         self._opening = list(self.messages)
         self._notes = ""

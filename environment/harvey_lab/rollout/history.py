@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from harvey_lab.models.adaptation import reply_limit
 from harvey_lab.models.messages import PICTURE_TOKENS, Message, Reply
 from harvey_lab.models.usage import tokens_of
-from harvey_lab.rollout.model_calls import ContextFull, Model, RolloutOver
+from harvey_lab.rollout.model_calls import ContextFull, ModelCaller, RolloutOver
 from harvey_lab.rollout.rollout import CHARS_A_TOKEN, Rollout
 
 _MESSAGE_TOKENS = 8
 
 
 class History:
-    """It is only ever appended to, and replies go back unchanged, so that caches hold and the trace is one branch."""
+    """The messages so far. They are only added to, and go back unchanged, so that caches hold and no trace forks."""
 
-    def __init__(self, rollout: Rollout, model: Model, window: int | None) -> None:
+    def __init__(self, rollout: Rollout, model: ModelCaller, window: int | None) -> None:
         self.messages = list(rollout.opening)
         self.window = window
         self._rollout = rollout

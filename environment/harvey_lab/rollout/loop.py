@@ -14,7 +14,7 @@ from harvey_lab.records.folder import RunFolder
 from harvey_lab.rollout.baselines import replies
 from harvey_lab.rollout.compaction import CompactingHistory
 from harvey_lab.rollout.history import History
-from harvey_lab.rollout.model_calls import Model, RolloutOver, Route
+from harvey_lab.rollout.model_calls import ModelCaller, RolloutOver, Route
 from harvey_lab.rollout.rollout import NotRebuiltError, Rollout
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import StoredTask
@@ -78,7 +78,7 @@ async def play(rollout: Rollout, route: Route) -> None:
     if not rollout.needs_model:
         return
     try:
-        history = await _history(rollout, Model(rollout, route))
+        history = await _history(rollout, ModelCaller(rollout, route))
         while not rollout.stop_reason:
             history.add(await rollout.take_turn(await history.next_reply()))
     except RolloutOver as over:
@@ -93,7 +93,7 @@ async def play(rollout: Rollout, route: Route) -> None:
         raise ModelRefusedError(f"The model's provider refused ({error}). {advice}") from error
 
 
-async def _history(rollout: Rollout, model: Model) -> History:
+async def _history(rollout: Rollout, model: ModelCaller) -> History:
     compacts = rollout.settings.context == "compact"
     if model.is_free or not rollout.tools or not (compacts or rollout.settings.reminders or rollout.has_long_source):
         return History(rollout, model, None)

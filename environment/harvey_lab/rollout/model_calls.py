@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 SESSION_HEADER = "X-Session-ID"
 """As Verifiers sends it. Routers use it to keep a rollout on one cache."""
-_LAST_WORDS = 10.0
+_SECONDS_PAST_LIFETIME = 10.0
 """Seconds past the lifetime for which a reply is still read, since only its end says what it cost."""
 
 Send = Callable[[Request, Listener], Awaitable[Reply]]
@@ -76,7 +76,7 @@ class Route:
         """Mark where a trace's next branch starts, if there is a trace."""
 
 
-class Model:
+class ModelCaller:
     """Calls one rollout's model, over a route."""
 
     def __init__(self, rollout: Rollout, route: Route) -> None:
@@ -175,7 +175,7 @@ class Model:
             is_queued = True
             if progress and is_agents_time:
                 writing.start()
-                if writing.seconds > clock.seconds_left + _LAST_WORDS:
+                if writing.seconds > clock.seconds_left + _SECONDS_PAST_LIFETIME:
                     raise _OutOfTimeError(clock.first_limit)
 
         async with paid_call("model") as call:

@@ -99,7 +99,7 @@ class Rollout:
     def __init__(
         self, stored: StoredTask, settings: Settings, start: Start, folder: RolloutFolder | None = None, **label: Any
     ) -> None:
-        """Blocks on the folder's files. `label` holds fields for the record, such as its number in a run."""
+        """Read the folder's files, which blocks. `label` holds fields for the record, such as its number in a run."""
         self.stored, self.settings, self.start, self.folder = stored, settings, start, folder
         self.needs_model = answers.needs_model(stored.task)
         self.prices = Prices.load(settings.prices)

@@ -35,7 +35,7 @@ _FOR_TOOLS = ("tool_choice", "parallel_tool_calls")
 _NOT_SENT = Reply(Message("assistant"))
 
 
-class _Outcome(Frozen):
+class _SavedAnswer(Frozen):
     """A line of `sub_calls.jsonl`."""
 
     prompt: str
@@ -79,8 +79,8 @@ class SubModel:
         """By turn. A resumed rollout asks again, so a saved answer counts when it is asked for, as it did before."""
         self._settings, self._ledger, self._path = settings, ledger, path
         self._prices = Prices.load(settings.prices)
-        self._saved: defaultdict[str, deque[_Outcome]] = defaultdict(deque)
-        for outcome in read_lines(path, _Outcome):
+        self._saved: defaultdict[str, deque[_SavedAnswer]] = defaultdict(deque)
+        for outcome in read_lines(path, _SavedAnswer):
             self._saved[outcome.prompt].append(outcome)
         self._client: Client | None = None
         self._last_prompt = ""
@@ -119,7 +119,7 @@ class SubModel:
         else:
             try:
                 answer, failure = await self._answer(self._client, self._request(prompt))
-                outcome = _Outcome(prompt=key, turn=turn, answer=answer, failure=failure)
+                outcome = _SavedAnswer(prompt=key, turn=turn, answer=answer, failure=failure)
                 if self._path:
                     append_line(self._path, outcome)
             except _Stopped:

@@ -1,1 +1,1 @@
-"""Whole runs: scheduling and resuming rollouts, scoring them again, the audit and exports."""
+"""Whole runs: scheduling and resuming rollouts, outside agents, workers, and judging work again."""

@@ -18,7 +18,7 @@ from harvey_lab.files import cache_dir
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.files import TASK_FILE, real_path
 from harvey_lab.tasks.sources import Source, hub, legalbench
-from lab_rubric.text import read_text
+from lab_rubric.text import read_setting_file
 
 # Its own /proc shows no process of ours, whose environment and root folder could be read there.
 _ISOLATION = ("--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "--dev", "/dev", "--cap-drop", "ALL")
@@ -33,7 +33,7 @@ def agent_environment(settings: Settings, passed: Sequence[str]) -> dict[str, st
     addresses = [*settings.panel, *filter(None, [settings.checker, settings.sub_model])]
     withheld = {name for address in addresses for name in address.variables}
     keys = {os.environ.get(address.key_var) for address in addresses} - {""}
-    key_file = read_text(Path(".env"), "key file", may_be_empty=True) if Path(".env").is_file() else ""
+    key_file = read_setting_file(Path(".env"), "key file", may_be_empty=True) if Path(".env").is_file() else ""
     from_file = dotenv_values(stream=io.StringIO(key_file))
     return {
         name: value

@@ -19,7 +19,7 @@ from harvey_lab.rollout.rollout import agent_fingerprint
 from harvey_lab.rollout.sub_model import sub_model_endpoint
 from harvey_lab.runs.manifest import as_begun, describe_run
 from harvey_lab.runs.outside_agent import OutsideAgent
-from harvey_lab.runs.run import Outcome, Player, Progress, Run, RunOptions
+from harvey_lab.runs.run import Player, Run, RunOptions, RunProgress, RunResult
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.text_cache import convert_sources
 from harvey_lab.scoring import answers
@@ -99,7 +99,7 @@ class RunRequest:
         return {name: value for name, value in fields.items() if value is not None and name not in unsent}
 
 
-async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask], progress: Progress) -> Outcome:
+async def evaluate(request: RunRequest, source: Source, tasks: Sequence[LabTask], progress: RunProgress) -> RunResult:
     earlier = RunFolder(request.output.absolute()) if request.output else None
     settings = as_begun(request.settings, earlier) if earlier else request.settings
     check_model(request, tasks)
@@ -201,7 +201,7 @@ async def _find_unscorable(tasks: Iterable[StoredTask], settings: Settings) -> d
 
 
 async def _tasks_to_skip(
-    tasks: Iterable[StoredTask], begun: Collection[str], settings: Settings, progress: Progress
+    tasks: Iterable[StoredTask], begun: Collection[str], settings: Settings, progress: RunProgress
 ) -> set[str]:
     """Find tasks that no rollout could be scored on. Those that the run has not `begun` raise `TaskFaultError`."""
     found = await _find_unscorable(tasks, settings)

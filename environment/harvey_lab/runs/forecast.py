@@ -30,7 +30,7 @@ ASSUMPTIONS = (
 
 @dataclass(frozen=True)
 class Forecast:
-    """For one rollout."""
+    """What one rollout is expected to spend."""
 
     model: Spend
     judge: Spend

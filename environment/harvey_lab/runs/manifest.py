@@ -158,7 +158,7 @@ def start_or_resume(run: RunFolder, wanted: Manifest, settings: Settings, say: C
         conflicts.append("judge.prompt has changed")
     if wanted.judged_from not in (None, saved.judged_from):
         conflicts.append(f"its work is not that of the run {wanted.judged_from}")
-    refuse(run, conflicts)
+    refuse_conflicts(run, conflicts)
     _refuse_nested(saved.tasks | wanted.tasks)
     # The manifest keeps the versions under which its saved work was played, and its scores were given.
     used = compared if any(rollout.has_work for rollout in run.rollouts()) else ()
@@ -226,7 +226,7 @@ def _refuse_nested(task_ids: Collection[str]) -> None:
                 raise InputError(f"The task {task_id} would be saved among the files of the task {outer}. Rename one.")
 
 
-def refuse(run: RunFolder, conflicts: list[str]) -> None:
+def refuse_conflicts(run: RunFolder, conflicts: list[str]) -> None:
     if not conflicts:
         return
     if len(conflicts) > _MOST_NAMED:

@@ -176,14 +176,14 @@ class _Attempt:
         return rollout.work_of(parsed, self._reply, {})
 
     async def _with_our_tools(self) -> Work:
-        from harvey_lab.trainers.mcp import ToolServer  # The `mcp` package takes a second to import.
+        from harvey_lab.trainers.mcp import McpServer  # The `mcp` package takes a second to import.
 
         rollout = self._rollout
         await rollout.open()
         if not rollout.needs_model:
             return await rollout.gather()
         write_atomic(self._workspace / "instructions.md", "\n\n".join(each.text for each in rollout.opening) + "\n")
-        server, work = ToolServer(rollout), None
+        server, work = McpServer(rollout), None
         async with server.serving():
             self._variables |= {"MCP_URL": server.url, "MCP_TOKEN": server.token}
             async with self._running() as process:

@@ -21,7 +21,7 @@ from harvey_lab.records.trust import refuse_links, untrusted
 from harvey_lab.records.versions import VERSION_KEYS
 from harvey_lab.rollout.rollout import Rollout
 from harvey_lab.runs.manifest import judging_fields, new_run_id, run_fingerprint
-from harvey_lab.runs.run import Key, Outcome, Progress, Run, RunOptions
+from harvey_lab.runs.run import RolloutKey, Run, RunOptions, RunProgress, RunResult
 from harvey_lab.scoring.collect import collect_from
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.settings import PRESETS, Moves, Settings, moving, parse_settings
@@ -68,13 +68,13 @@ def _flags_for(name: str, value: Any) -> str:
     return shlex.join(["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"])
 
 
-def waiting_for_verdicts(run: RunFolder) -> list[Key]:
+def waiting_for_verdicts(run: RunFolder) -> list[RolloutKey]:
     return [key for key in run.planned() if (each := run.rollout(*key)).has_work and not each.is_scored]
 
 
 async def finish_scoring(
-    folder: RunFolder, source: Source | None, settings: Settings, options: RunOptions, progress: Progress
-) -> Outcome:
+    folder: RunFolder, source: Source | None, settings: Settings, options: RunOptions, progress: RunProgress
+) -> RunResult:
     """Judge what a run has left unjudged. The judge may be changed if it has scored nothing, as after `--no-score`."""
     manifest = await _rejudged(folder, source, settings, progress)
     # Work keeps the text of the parser that read it, whichever version is installed now.
@@ -87,8 +87,8 @@ async def finish_scoring(
 
 
 async def judge_again(
-    old: RunFolder, output: Path, source: Source | None, settings: Settings, options: RunOptions, progress: Progress
-) -> Outcome:
+    old: RunFolder, output: Path, source: Source | None, settings: Settings, options: RunOptions, progress: RunProgress
+) -> RunResult:
     """Judge a run's work into a new folder, which keeps the old one's date. The old folder is only read."""
     before = old.manifest
     manifest = await _rejudged(old, source, settings, progress)
@@ -120,7 +120,7 @@ async def judge_again(
     return await run.finish(manifest, worked, nullcontext(copy))
 
 
-def _as_played(run: RunFolder, progress: Progress) -> list[Key]:
+def _as_played(run: RunFolder, progress: RunProgress) -> list[RolloutKey]:
     """List the rollouts, but for any of a training folder's whose task was changed later in the training."""
     digests = run.manifest.tasks
     starts = {key: run.rollout(*key).start() if run.is_training else None for key in run.planned()}
@@ -130,7 +130,7 @@ def _as_played(run: RunFolder, progress: Progress) -> list[Key]:
     return same
 
 
-async def _rejudged(run: RunFolder, source: Source | None, settings: Settings, progress: Progress) -> Manifest:
+async def _rejudged(run: RunFolder, source: Source | None, settings: Settings, progress: RunProgress) -> Manifest:
     """Give the run's manifest under these settings. `source` says where the same tasks are now."""
     saved = run.manifest
     spec, split = (source.spec, source.split) if source else (saved.source, saved.split)
@@ -149,7 +149,7 @@ async def _rejudged(run: RunFolder, source: Source | None, settings: Settings, p
     return saved.model_copy(update={**fields, "source": spec, "split": split, "fingerprint": fingerprint})
 
 
-async def _check(manifest: Manifest, rollouts: Collection[Key], settings: Settings, saved: Manifest) -> None:
+async def _check(manifest: Manifest, rollouts: Collection[RolloutKey], settings: Settings, saved: Manifest) -> None:
     ids = dict.fromkeys(task_id for task_id, _ in rollouts)
     tasks = await asyncio.to_thread(lambda: [resolve_in_run(manifest, task_id).task for task_id in ids])
     was, now = (each.fingerprint.judge.get("exclude_criteria") for each in (saved, manifest))

@@ -39,7 +39,7 @@ from lab_rubric.results import Spend
 
 log = logging.getLogger(__name__)
 
-Key = tuple[str, int]
+RolloutKey = tuple[str, int]
 """A rollout's task id and number."""
 Player = Callable[[Rollout, int], Awaitable[None]]
 """Hands in the work of a numbered rollout, or raises a `LabError` that says why there is none."""
@@ -57,8 +57,8 @@ STOPS: dict[type[LabError], StopKind] = {
 """The failures that every other rollout would meet too, the most specific first."""
 
 
-class Progress:
-    """Is told how a run goes. This one only logs."""
+class RunProgress:
+    """Receives news of how a run goes. This one only logs it."""
 
     def say(self, message: str) -> None:
         log.info(message)
@@ -93,7 +93,7 @@ class RunOptions:
 
 
 @dataclass
-class Outcome:
+class RunResult:
     path: Path
     summary: Summary | None = None
     """None if it could not be saved, as on a full disk."""
@@ -103,12 +103,12 @@ class Outcome:
 
 
 class Run:
-    def __init__(self, folder: RunFolder, settings: Settings, options: RunOptions, progress: Progress) -> None:
+    def __init__(self, folder: RunFolder, settings: Settings, options: RunOptions, progress: RunProgress) -> None:
         self.folder, self.settings, self.progress = folder, settings, progress
         self.budget = Budget(options.max_cost)
         self.options = options
         self._traces = TraceFile(folder)
-        self._queue: deque[Key] = deque()
+        self._queue: deque[RolloutKey] = deque()
         self._slots = asyncio.Semaphore(options.concurrency)
         self._playing = self._judging = self._unfinished = 0
         self._costs: list[float] = []
@@ -119,16 +119,16 @@ class Run:
     async def finish(
         self,
         manifest: Manifest | None,
-        rollouts: Sequence[Key],
+        rollouts: Sequence[RolloutKey],
         player: AbstractAsyncContextManager[Player] | None = None,
         *,
         once_locked: Callable[[], Awaitable[None]] | None = None,
-    ) -> Outcome:
+    ) -> RunResult:
         """Do what the folder lacks. `player` is entered only if a rollout has no work.
 
         `manifest` must agree with the saved one, which None leaves as it is. `once_locked` may still refuse the run.
         """
-        folder, outcome = self.folder, Outcome(self.folder.path)
+        folder, outcome = self.folder, RunResult(self.folder.path)
         with folder.lock():
             refuse_links(folder.path)
             if once_locked:
@@ -150,7 +150,7 @@ class Run:
             await self._conclude(outcome, earlier, can_play=player is not None)
         return outcome
 
-    def _plan(self, rollouts: Sequence[Key], *, can_play: bool) -> bool:
+    def _plan(self, rollouts: Sequence[RolloutKey], *, can_play: bool) -> bool:
         """Queue those that are unfinished, and say whether any of them must be played."""
         unscored = {key: folder for key in rollouts if not (folder := self.folder.rollout(*key)).is_scored}
         to_judge = [key for key, folder in unscored.items() if folder.has_work]
@@ -190,7 +190,7 @@ class Run:
                 except OSError as error:
                     log.warning("traces.jsonl will be completed when the run is resumed: %s", error)
 
-    async def _finish_rollout(self, key: Key, play: Player | None) -> None:
+    async def _finish_rollout(self, key: RolloutKey, play: Player | None) -> None:
         rollout: Rollout | None = None
         try:
             if play and not self.folder.rollout(*key).has_work:
@@ -243,7 +243,7 @@ class Run:
         self._show()
         return True
 
-    def _rollout(self, key: Key, *, to_play: bool) -> Rollout:
+    def _rollout(self, key: RolloutKey, *, to_play: bool) -> Rollout:
         manifest, folder = self.folder.manifest, self.folder.rollout(*key)
         stored = resolve_in_run(manifest, key[0])
         asked = manifest.model_dump(include={"source", "split", "model", "base_url", "sampling"})
@@ -255,7 +255,7 @@ class Run:
             folder.save_start(start)
         return Rollout(stored, self.settings, start, folder, rollout=key[1], run_id=manifest.run_id)
 
-    async def _judge(self, rollout: Rollout, key: Key) -> None:
+    async def _judge(self, rollout: Rollout, key: RolloutKey) -> None:
         if not self.options.score:
             await write_in_thread(partial(rollout.save_unscored, None))
             return
@@ -269,7 +269,7 @@ class Run:
         finally:
             self._judging -= 1
 
-    async def _attempt(self, work: Awaitable[object], key: Key) -> Exception | None:
+    async def _attempt(self, work: Awaitable[object], key: RolloutKey) -> Exception | None:
         """Give the failure of one rollout's work, which ends no other's unless the disk is full."""
         try:
             await work
@@ -283,7 +283,7 @@ class Run:
             self._errors.append(None)
         return None
 
-    def _note(self, error: Exception, key: Key = ("", 0)) -> None:
+    def _note(self, error: Exception, key: RolloutKey = ("", 0)) -> None:
         """Stop the run if others would fail so too. Rollouts under way are being paid for, and finish if they can."""
         if kind := next((kind for cause, kind in STOPS.items() if isinstance(error, cause)), None):
             self._stop = self._stop or Stop(kind=kind, message=str(error))
@@ -298,7 +298,7 @@ class Run:
     def _show(self) -> None:
         self.progress.update(self._playing, self._judging, self.budget.spent)
 
-    async def _conclude(self, outcome: Outcome, earlier: Stop | None, *, can_play: bool) -> None:
+    async def _conclude(self, outcome: RunResult, earlier: Stop | None, *, can_play: bool) -> None:
         """Write why the run stopped, its summary and its report."""
         folder = self.folder
         outcome.stopped = self._stop.message if self._stop else None
@@ -363,7 +363,7 @@ def dollars_spent(run: RunFolder, settings: Settings) -> float | None:
 
 
 class _BestEffortFile(logging.FileHandler):
-    """On a full disk the run says so itself, once. A log that cannot be written must not add tracebacks to that."""
+    """A log file that drops what it cannot write. On a full disk the run says so itself, once."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):

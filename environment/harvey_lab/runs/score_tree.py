@@ -13,10 +13,10 @@ from harvey_lab.files import file_hash, regular_files, write_atomic
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.lab_scores import first_scores, score_files
 from harvey_lab.records.model import Cost, Work
-from harvey_lab.records.results_tree import Result, find_results
+from harvey_lab.records.results_tree import TreeResult, find_results
 from harvey_lab.rollout.rollout import Rollout
-from harvey_lab.runs.manifest import as_begun, describe_run, file_name, refuse
-from harvey_lab.runs.run import Outcome, Progress, Run, RunOptions
+from harvey_lab.runs.manifest import as_begun, describe_run, file_name, refuse_conflicts
+from harvey_lab.runs.run import Run, RunOptions, RunProgress, RunResult
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.scoring.collect import collect_from
 from harvey_lab.scoring.preflight import check_ready
@@ -34,8 +34,8 @@ def check_tree(tree: Path) -> None:
 
 
 async def score_tree(
-    tree: Path, output: Path | None, source: Source, settings: Settings, options: RunOptions, progress: Progress
-) -> list[Outcome]:
+    tree: Path, output: Path | None, source: Source, settings: Settings, options: RunOptions, progress: RunProgress
+) -> list[RunResult]:
     """Score each agent of a results tree into a run folder of its own.
 
     Without `output`, the run folders go inside the tree, and each result that has no `scores.json` gains one.
@@ -51,7 +51,7 @@ async def score_tree(
         if len(unknown) == len(results):
             raise InputError(f"{message} Say where their tasks are with --tasks.")
         progress.say(f"{message} They are left out.")
-    by_agent: defaultdict[str, dict[tuple[str, int], Result]] = defaultdict(dict)
+    by_agent: defaultdict[str, dict[tuple[str, int], TreeResult]] = defaultdict(dict)
     for result in results:
         if result.known:
             numbered = by_agent[result.label]
@@ -75,12 +75,12 @@ async def score_tree(
 async def _score_agent(
     run: RunFolder,
     label: str,
-    results: dict[tuple[str, int], Result],
+    results: dict[tuple[str, int], TreeResult],
     source: Source,
     settings: Settings,
     options: RunOptions,
-    progress: Progress,
-) -> Outcome:
+    progress: RunProgress,
+) -> RunResult:
     settings = as_begun(settings, run)
     counts = dict(results.keys())
     begun = run.manifest.tasks if run.exists else {}
@@ -104,14 +104,14 @@ async def _score_agent(
     async def refuse_changed() -> None:
         saved = ((key, run.rollout(*key).work()) for key in results)
         changed = [results[key].folder for key, work in saved if work and work.origin != origins[key]]
-        refuse(run, [f"{folder} is not what was scored in its place" for folder in changed])
+        refuse_conflicts(run, [f"{folder} is not what was scored in its place" for folder in changed])
 
     return await Run(run, settings, options, progress).finish(
         manifest, list(results), nullcontext(take_in), once_locked=refuse_changed
     )
 
 
-def _origin(result: Result) -> str:
+def _origin(result: TreeResult) -> str:
     digest = hashlib.sha256(result.folder.name.encode(errors="replace"))
     for file in regular_files(result.folder / "output"):
         digest.update(bytes(file.relative_to(result.folder)) + bytes.fromhex(file_hash(file)))
@@ -126,7 +126,7 @@ def _recorded_cost(result: Path) -> Cost:
     return Cost(**cost.model_dump(include={*counts, "wall_clock_seconds"}), model=model)
 
 
-def _write_back(run: RunFolder, results: dict[tuple[str, int], Result], progress: Progress) -> None:
+def _write_back(run: RunFolder, results: dict[tuple[str, int], TreeResult], progress: RunProgress) -> None:
     kept = 0
     for key, result in results.items():
         if not (rollout := run.rollout(*key)).is_scored:

@@ -11,7 +11,7 @@ from harvey_lab.errors import InputError, SandboxUnavailableError
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.records.journal import Journal
 from harvey_lab.runs.evaluate import RunRequest, evaluate
-from harvey_lab.runs.run import Progress, RunOptions
+from harvey_lab.runs.run import RunOptions, RunProgress
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.scoring.answers import all_documents, check_reply, reference_reply, verifies
 from harvey_lab.scoring.collect import document_texts
@@ -120,7 +120,10 @@ async def _play(source: Source, tasks: Sequence[LabTask], settings: Settings) ->
     with tempfile.TemporaryDirectory(prefix="harvey-lab-") as scratch:
         run = RunFolder(Path(scratch))
         await evaluate(
-            RunRequest("oracle", settings, options=RunOptions(score=False), output=run.path), source, tasks, Progress()
+            RunRequest("oracle", settings, options=RunOptions(score=False), output=run.path),
+            source,
+            tasks,
+            RunProgress(),
         )
         return [
             f"{task.id}: solution: {fault}"

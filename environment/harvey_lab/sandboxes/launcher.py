@@ -36,7 +36,7 @@ def server_command(
 
 
 class Launcher(Starter):
-    """Holds nothing that is tied to an event loop: one launcher serves every loop and thread of a process."""
+    """Opens sandboxes of one kind. It serves every thread of a process, so it holds nothing of an event loop's."""
 
     async def probe(self) -> None:
         """Prove that a sandbox starts, and set `facts`. Raises `SandboxUnavailableError`."""

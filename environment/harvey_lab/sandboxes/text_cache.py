@@ -59,21 +59,21 @@ async def source_texts(launcher: Starter, documents: Documents, settings: Sandbo
 
 async def texts_folder(launcher: Starter, documents: Documents, settings: SandboxSettings) -> Path:
     """Give the folder of these documents' texts. What it lacks, or holds damaged, is parsed again."""
-    filling = _Filling(launcher, documents, settings)
-    if not is_trusted(folder := filling.folder):
-        async with locked(filling.root / "locks" / documents.digest):
+    text_set = _TextSet(launcher, documents, settings)
+    if not is_trusted(folder := text_set.folder):
+        async with locked(text_set.root / "locks" / documents.digest):
             # Those that waited pass without awaiting, and so all at once.
             if not is_trusted(folder) and not await asyncio.to_thread(is_intact, folder):
-                await _convert([filling])
-                await _parse_all(filling.shares(await asyncio.to_thread(filling.unparsed), _FILES_A_SANDBOX))
-                await write_in_thread(filling.assemble)
+                await _convert([text_set])
+                await _parse_all(text_set.shares(await asyncio.to_thread(text_set.unparsed), _FILES_A_SANDBOX))
+                await write_in_thread(text_set.assemble)
     return folder
 
 
 async def convert_sources(launcher: Starter, sets: Iterable[Documents], settings: SandboxSettings) -> None:
     """Read now all that may need tesseract or LibreOffice, so that a run finds one absent before it pays a model."""
-    fillings = {documents.digest: _Filling(launcher, documents, settings) for documents in sets}
-    await _convert([filling for filling in fillings.values() if not filling.folder.is_dir()])
+    text_sets = {documents.digest: _TextSet(launcher, documents, settings) for documents in sets}
+    await _convert([text_set for text_set in text_sets.values() if not text_set.folder.is_dir()])
 
 
 @cache
@@ -84,11 +84,11 @@ def progress_console() -> "Console":
     return Console(stderr=True, soft_wrap=True)
 
 
-async def _convert(fillings: list["_Filling"]) -> None:
+async def _convert(text_sets: list["_TextSet"]) -> None:
     """Parse the files that may take minutes, with a progress bar."""
     shares = []
-    for filling in fillings:
-        shares += filling.shares(await asyncio.to_thread(filling.unparsed, may_need_program), _SCANS_A_SANDBOX)
+    for text_set in text_sets:
+        shares += text_set.shares(await asyncio.to_thread(text_set.unparsed, may_need_program), _SCANS_A_SANDBOX)
     if not shares:
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -99,13 +99,13 @@ async def _convert(fillings: list["_Filling"]) -> None:
         await _parse_all(shares, lambda files: progress.advance(bar, files))
 
 
-async def _parse_all(shares: list[tuple["_Filling", list[str]]], advance: Callable[[int], None] | None = None) -> None:
+async def _parse_all(shares: list[tuple["_TextSet", list[str]]], advance: Callable[[int], None] | None = None) -> None:
     """Give each share of files a sandbox. The first failure stops them all."""
     room = asyncio.Semaphore(_MOST_SANDBOXES)
 
-    async def parse(filling: _Filling, names: list[str]) -> None:
+    async def parse(text_set: _TextSet, names: list[str]) -> None:
         async with room:
-            await filling.parse(names, advance)
+            await text_set.parse(names, advance)
 
     tasks = [asyncio.create_task(parse(*share)) for share in shares]
     try:
@@ -116,7 +116,7 @@ async def _parse_all(shares: list[tuple["_Filling", list[str]]], advance: Callab
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-class _Filling:
+class _TextSet:
     def __init__(self, launcher: Starter, documents: Documents, settings: SandboxSettings) -> None:
         self._launcher, self._documents, self._settings = launcher, documents, settings
         facts = launcher.facts
@@ -125,7 +125,7 @@ class _Filling:
         self.folder, self._store = self.root / "sets" / documents.digest, self.root / "files"
         self._problems: dict[Path, str] = {}
 
-    def shares(self, names: list[str], size: int) -> list[tuple["_Filling", list[str]]]:
+    def shares(self, names: list[str], size: int) -> list[tuple["_TextSet", list[str]]]:
         use(self._store)
         count = min(-(-len(names) // size), _MOST_SANDBOXES)
         return [(self, names[first::count]) for first in range(count)]

@@ -10,7 +10,7 @@ from harvey_lab.scoring.judge.session import Prefix, Question
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.criteria import Rubric
 from lab_rubric.hallucinations.replies import read_decisions, read_flags
-from lab_rubric.hallucinations.sources import GAP, Query, Sources, queries_for
+from lab_rubric.hallucinations.sources import GAP, Query, SourceDocuments, queries_for
 from lab_rubric.hallucinations.specifics import Specific, unsourced, values_in
 from lab_rubric.hallucinations.statements import Part
 from lab_rubric.prompting import render
@@ -70,9 +70,9 @@ class WindowShares:
 
 
 @dataclass(frozen=True)
-class Requests:
+class CheckerQuestions:
     rubric: Rubric
-    sources: Sources
+    sources: SourceDocuments
     room: int
     """Characters for the sources, the work and what is said about it."""
 

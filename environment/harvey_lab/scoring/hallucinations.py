@@ -8,7 +8,7 @@ from typing import Any
 
 from harvey_lab.records.journal import Journal
 from harvey_lab.records.model import RolloutRecord, Work
-from harvey_lab.scoring.checker import LEAST_ROOM, Requests, room_for
+from harvey_lab.scoring.checker import LEAST_ROOM, CheckerQuestions, room_for
 from harvey_lab.scoring.collect import document_texts
 from harvey_lab.scoring.judge.session import JudgeSession, Question, check_judges, question_key
 from harvey_lab.settings import JudgeSettings, Settings
@@ -16,14 +16,14 @@ from harvey_lab.tasks.model import DeliverableTask, StoredTask
 from lab_rubric.criteria import Rubric
 from lab_rubric.deliverables import Deliverable
 from lab_rubric.errors import JudgeError, TooLongError
-from lab_rubric.hallucinations.sources import Sources, passage_around
+from lab_rubric.hallucinations.sources import SourceDocuments, passage_around
 from lab_rubric.hallucinations.statements import Part, in_parts, statements
 from lab_rubric.results import CriterionResult, Flag, Severity
 
 ASSIGNMENT = "assignment"
 """The name under which the task's title and instructions count as a source."""
 _MOST_KEPT = 8
-_kept: OrderedDict[str, Sources] = OrderedDict()
+_kept: OrderedDict[str, SourceDocuments] = OrderedDict()
 
 
 @dataclass
@@ -68,11 +68,11 @@ def with_findings(record: RolloutRecord, findings: Findings, settings: Settings)
     )
 
 
-async def _sources(stored: StoredTask, settings: Settings) -> Sources:
+async def _sources(stored: StoredTask, settings: Settings) -> SourceDocuments:
     """Give the same object for the same documents, so that they are indexed once."""
     texts = await document_texts(stored, settings)
     unreadable = [name for name in stored.documents.files if name not in texts]
-    sources = _kept.pop(stored.documents.digest, None) or Sources(texts, unreadable)
+    sources = _kept.pop(stored.documents.digest, None) or SourceDocuments(texts, unreadable)
     sources.texts = texts  # The cache that holds them may have moved.
     _kept[stored.documents.digest] = sources
     while len(_kept) > _MOST_KEPT:
@@ -81,7 +81,11 @@ async def _sources(stored: StoredTask, settings: Settings) -> Sources:
 
 
 async def check_work(
-    rubric: Rubric, deliverables: Sequence[Deliverable], sources: Sources, settings: JudgeSettings, journal: Journal
+    rubric: Rubric,
+    deliverables: Sequence[Deliverable],
+    sources: SourceDocuments,
+    settings: JudgeSettings,
+    journal: Journal,
 ) -> Findings:
     """Check some work, saving answers and spend in `journal`. Raises `JudgeError` if any part is left unchecked."""
     spans = await asyncio.to_thread(statements, deliverables, sources.texts)
@@ -90,7 +94,7 @@ async def check_work(
     settings = settings.for_checker()
     try:
         await check_judges(settings)
-        requests = Requests(rubric, sources, await asyncio.to_thread(room_for, settings, rubric.instructions))
+        requests = CheckerQuestions(rubric, sources, await asyncio.to_thread(room_for, settings, rubric.instructions))
         return await _Check(requests, settings, journal).run(Part(tuple(spans)))
     except JudgeError as error:
         raise type(error)(f"The hallucination check failed. {error}", journal.spend) from error
@@ -109,7 +113,7 @@ class _UncheckableError(Exception):
 class _Check:
     """One pass over some work, at one size of request."""
 
-    def __init__(self, requests: Requests, settings: JudgeSettings, journal: Journal) -> None:
+    def __init__(self, requests: CheckerQuestions, settings: JudgeSettings, journal: Journal) -> None:
         self._requests, self._settings, self._journal = requests, settings, journal
         self._session = JudgeSession(settings, journal)
 

@@ -26,12 +26,12 @@ from lab_rubric.results import CriterionResult
 from lab_rubric.reward import issues_solved
 from lab_tools.schemas import TOOL_NAMES
 
-Label = Mapping[str, object] | None
+RecordFields = Mapping[str, object] | None
 """The fields of a record that say whose it is, such as `model` and `rollout`."""
 
 
 async def try_scoring(
-    stored: StoredTask, work: Work, settings: Settings, journal: Journal, label: Label = None
+    stored: StoredTask, work: Work, settings: Settings, journal: Journal, label: RecordFields = None
 ) -> tuple[RolloutRecord, LabError | None]:
     """Give the scored record; or else an `unjudged` one that says what failed, and that failure."""
     try:
@@ -42,7 +42,7 @@ async def try_scoring(
 
 
 async def score_work(
-    stored: StoredTask, work: Work, settings: Settings, journal: Journal, label: Label = None
+    stored: StoredTask, work: Work, settings: Settings, journal: Journal, label: RecordFields = None
 ) -> RolloutRecord:
     """Score the work. Raises `JudgeError` if any criterion is left with no verdict."""
     task, findings = as_scored(stored.task, settings), None

@@ -8,7 +8,7 @@ from harvey_lab.errors import InputError
 from harvey_lab.files import write_atomic
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import DeliverableTask, LabTask, StoredTask
-from harvey_lab.tasks.prompts import render
+from harvey_lab.tasks.prompts import render_prompt
 from harvey_lab.tasks.sources.source import Source
 
 
@@ -42,7 +42,7 @@ def export_task(stored: StoredTask, folder: Path, settings: Settings) -> None:
 def assignment(stored: StoredTask, settings: Settings, workspace: str = "") -> str:
     """Word a deliverable task for any agent but ours. `workspace` is put before its folders' names."""
     documents = len(stored.documents.files)
-    return render("assignment.md", task=stored.task, documents=documents, settings=settings, workspace=workspace)
+    return render_prompt("assignment.md", task=stored.task, documents=documents, settings=settings, workspace=workspace)
 
 
 def _refuse_unfit(task: LabTask, folder: Path) -> None:

@@ -21,7 +21,7 @@ from lab_rubric.results import Spend
 _MOST_REQUEST_BYTES = 64 << 20
 
 
-class ToolServer:
+class McpServer:
     url: str
 
     def __init__(self, rollout: Rollout) -> None:

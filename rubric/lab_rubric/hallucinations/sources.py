@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lab_rubric import markup
 from lab_rubric.hallucinations.specifics import Value, values_in
-from lab_rubric.quotes import SHORTEST, as_compared, plain
+from lab_rubric.quotes import SHORTEST, as_compared, bare_words
 
 PASSAGE_CHARS = 800
 GAP = "\n[…]\n"
@@ -35,7 +35,7 @@ class Query(NamedTuple):
     """Words that may tell which document is meant, such as the heading that a sentence stands under."""
 
 
-class Sources:
+class SourceDocuments:
     """Keeps what is slow to work out about a task's documents, for all the task's rollouts."""
 
     def __init__(self, texts: Mapping[str, str], unreadable: Sequence[str] = ()) -> None:
@@ -83,7 +83,7 @@ def passage_around(quote: str, source: str) -> tuple[str, str] | None:
     """Find these words, in any letter case, in any reading of the source. Give them and the text around them."""
     forms = [words for form in (markup.position(quote), quote) if len(words := as_compared(form)) >= SHORTEST]
     for view in (*markup.readings(source), source):
-        text = plain(view)
+        text = bare_words(view)
         for form in forms:
             if found := re.search(re.escape(form).replace("'", "['\"]"), text, re.IGNORECASE):
                 start, end = max(0, found.start() - _AROUND_CHARS), found.end() + _AROUND_CHARS

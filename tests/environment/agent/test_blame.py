@@ -148,7 +148,7 @@ def test_retry_after_is_obeyed(roll, monkeypatch):
     async def record(self, failures, seconds):
         waits.append(seconds)
 
-    monkeypatch.setattr("harvey_lab.rollout.model_calls.Model._wait", record)
+    monkeypatch.setattr("harvey_lab.rollout.model_calls.ModelCaller._wait", record)
     roll(second_turn(Turn({"error": "Slow down."}, status=429, headers={"Retry-After": "42"}), 1))
     assert waits == [42]
 

@@ -36,7 +36,7 @@ def test_a_kept_alive_queue_does_not_use_up_the_lifetime(roll):
 
 
 def test_a_model_that_writes_for_ever_runs_out_of_its_lifetime(roll, monkeypatch):
-    monkeypatch.setattr("harvey_lab.rollout.model_calls._LAST_WORDS", 0)
+    monkeypatch.setattr("harvey_lab.rollout.model_calls._SECONDS_PAST_LIFETIME", 0)
     record, _, _ = roll([DRAFT, Turn(raw=WRITING * 600)], sandbox_minutes=0.03)
     assert (record.reward, record.stop_reason) == (0.5, "sandbox_lifetime")
 
@@ -48,7 +48,7 @@ def test_a_stream_that_stalls_is_the_providers_fault_even_past_the_lifetime(roll
 
 
 def test_unseen_thinking_uses_up_the_lifetime_and_is_costed_once(roll, monkeypatch):
-    monkeypatch.setattr("harvey_lab.rollout.model_calls._LAST_WORDS", 0)
+    monkeypatch.setattr("harvey_lab.rollout.model_calls._SECONDS_PAST_LIFETIME", 0)
     start = {"type": "message_start", "message": {"usage": {"input_tokens": 900, "output_tokens": 1}}}
     thinks = Turn(raw=[f"data: {json.dumps(start)}\n\n", *['data: {"type": "ping"}\n\n', 0.1] * 100])
     record, model, _ = roll([thinks], "--api", "anthropic", sandbox_minutes=0.03, model_timeout=1)

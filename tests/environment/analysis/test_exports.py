@@ -4,7 +4,7 @@ import json
 import pytest
 
 from harvey_lab import open_rollout
-from harvey_lab.analysis.trajectories import Call
+from harvey_lab.analysis.trajectories import TraceCall
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Cost, Start
 from lab_rubric.results import Spend
@@ -197,7 +197,7 @@ def test_a_malformed_call_cannot_be_an_object(tmp_path):
 
 @pytest.mark.parametrize(("text", "parsed"), [('{"a": "b\nc"}', {"a": "b\nc"}), ('{"a": NaN}', None), ("[1]", None)])
 def test_arguments_are_exported_as_the_tool_was_given_them(text, parsed):
-    assert Call(id="1", name="write", arguments=text).parsed == parsed
+    assert TraceCall(id="1", name="write", arguments=text).parsed == parsed
 
 
 def test_min_reward_keeps_those_that_reach_it_and_counts_the_rest(tmp_path):

@@ -76,7 +76,7 @@ class CriterionLists(Frozen):
     flipping: tuple[ListedCriterion, ...]
 
 
-class Agreement(Frozen):
+class LabelAgreement(Frozen):
     """One grader against the labels."""
 
     judge: str
@@ -106,7 +106,7 @@ class LabelResults(Frozen):
     """Rows left blank or marked unsure."""
     unread: tuple[str, ...]
     """Each row that could not be read, and why."""
-    judges: tuple[Agreement, ...]
+    judges: tuple[LabelAgreement, ...]
 
 
 class Audit(Frozen):

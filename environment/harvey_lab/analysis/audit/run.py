@@ -17,11 +17,11 @@ from pydantic import JsonValue, ValidationError
 from rich.console import Console
 
 from harvey_lab.analysis.audit.findings import TITLES, TOLERANCE, all_results, criterion_lists, exclusion_file, findings
-from harvey_lab.analysis.audit.model import Agreement, Audit, Probe
+from harvey_lab.analysis.audit.model import Audit, LabelAgreement, Probe
 from harvey_lab.analysis.audit.probes import ORIGINAL, Judged, Variant, harmless_variants, worthless_variants
 from harvey_lab.analysis.audit.trials import LABELLED, label_results, labelled_variants, probe_results, real_work
 from harvey_lab.analysis.labels import Labels
-from harvey_lab.analysis.paid import CHARS_A_TOKEN, REPLY_TOKENS, PaidAnalysis, Terms
+from harvey_lab.analysis.paid import CHARS_A_TOKEN, REPLY_TOKENS, PaidAnalysis, SpendingLimits
 from harvey_lab.analysis.submissions import Submissions, shuffle_key
 from harvey_lab.errors import InputError
 from harvey_lab.records.analyses import Rate
@@ -57,8 +57,8 @@ class AuditRequest:
     """What `score` needs to find the run's tasks and judges, as the audit did."""
 
 
-async def audit(request: AuditRequest, terms: Terms, console: Console) -> Audit | None:
-    """Carry out an audit, and write its files. A dry run gives None."""
+async def audit(request: AuditRequest, terms: SpendingLimits, console: Console) -> Audit | None:
+    """Audit the judges, and write its files. A dry run gives None."""
     settings = request.submissions.settings
     earlier = _earlier_audit(request.output / "audit.json", request.submissions)
     variants = await _variants(request)
@@ -231,7 +231,7 @@ def _probe_row(probe: Probe) -> list[str]:
     return [probe.name, probe.should, *counts, *shares, number(probe.reward_gain, "change")]
 
 
-def _agreement_row(row: Agreement) -> list[str]:
+def _agreement_row(row: LabelAgreement) -> list[str]:
     def share(wrong: int, of: int, rate: Rate | None) -> str:
         return f"{wrong:,}/{of:,}" + (f" ({percent(rate.value)})" if rate else "")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from harvey_lab.analysis.audit.model import Agreement, Example, LabelResults, Probe, RealWork
+from harvey_lab.analysis.audit.model import Example, LabelAgreement, LabelResults, Probe, RealWork
 from harvey_lab.analysis.audit.probes import CHANGE_NOTHING, EARN_NOTHING, ORIGINAL, Judged, Variant, is_prohibition
 from harvey_lab.analysis.labels import Label, Labels
 from harvey_lab.analysis.submissions import Submission, shuffle_key
@@ -191,7 +191,7 @@ def _agreements(
     graded: Mapping[tuple[str, int], _Graded],
     origin: Literal["run", "audit"],
     settings: Settings,
-) -> Iterator[Agreement]:
+) -> Iterator[LabelAgreement]:
     trials: dict[str, list[Trial]] = defaultdict(list)
     for label in labels:
         rollout = graded.get((label.of.task, label.of.rollout))
@@ -205,7 +205,7 @@ def _agreements(
     for name in sorted(trials, key=lambda name: name in (PANEL, CHECKS)):
         passes, fails = ([trial for trial in trials[name] if trial.right == right] for right in ("pass", "fail"))
         false_fails, false_passes = (sum(trial.is_wrong for trial in side) for side in (passes, fails))
-        yield Agreement(
+        yield LabelAgreement(
             judge=name,
             verdicts_from=origin,
             compared=len(trials[name]),

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from harvey_lab.tasks.model import AnswerTask, LabTask
-from harvey_lab.tasks.prompts import render
+from harvey_lab.tasks.prompts import render_prompt
 from harvey_lab.tasks.skill import Skill
 from parse_doc.markup import escape
 
@@ -17,7 +17,7 @@ def needs_model(task: LabTask) -> bool:
 def build_prompt(task: AnswerTask, skill: Skill | None, documents: Mapping[str, str]) -> tuple[str | None, str]:
     """Make the system and user messages. Our words are all in the second, so the first is only what is under test."""
     system = "\n\n".join(part for part in (skill.text if skill else None, task.pack) if part)
-    return system or None, render("answer.md", task=task, documents=all_documents(task, documents))
+    return system or None, render_prompt("answer.md", task=task, documents=all_documents(task, documents))
 
 
 def all_documents(task: AnswerTask, documents: Mapping[str, str]) -> dict[str, str]:

@@ -3,5 +3,5 @@
 from lab_rubric.text import templates
 
 
-def render(name: str, **values: object) -> str:
+def render_prompt(name: str, **values: object) -> str:
     return templates("harvey_lab.tasks", "prompts", lstrip_blocks=True).get_template(name).render(**values).strip()

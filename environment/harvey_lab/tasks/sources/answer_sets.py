@@ -133,7 +133,7 @@ class _DatedRow:
 
 
 class AnswerSetSource(Source):
-    """`path` is one data set, or the folder of `files`, in which case each id starts with its file's name."""
+    """Answer tasks from one data set, or from a folder of `files`, where each id starts with its file's name."""
 
     def __init__(self, path: Path, files: Sequence[Path]) -> None:
         self.spec = str(path)

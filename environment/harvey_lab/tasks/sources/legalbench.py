@@ -12,7 +12,7 @@ from harvey_lab.errors import InputError
 from harvey_lab.tasks.faults import Fault, Faults, refuse
 from harvey_lab.tasks.files import path_problem, read_text
 from harvey_lab.tasks.model import AnswerTask, Documents, LabTask
-from harvey_lab.tasks.prompts import render
+from harvey_lab.tasks.prompts import render_prompt
 from harvey_lab.tasks.sources.hub import download, load_local, local_splits
 from harvey_lab.tasks.sources.source import Source
 from harvey_lab.tasks.store import store_contents
@@ -166,7 +166,7 @@ def _own_prompt(name: str, examples: Sequence[Row]) -> str:
     if name not in _questions():
         raise InputError(f"The LegalBench task {name} needs a {_BASE_PROMPT} in its folder.")
     shown = [row.cells for row in examples if row.cells.keys() >= {"text", "answer"}]
-    return render("legalbench.md", question=_questions()[name], examples=shown, slot=_SLOT)
+    return render_prompt("legalbench.md", question=_questions()[name], examples=shown, slot=_SLOT)
 
 
 def _without_example(base_prompt: str, text: str) -> str:
