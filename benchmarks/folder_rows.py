@@ -9,8 +9,8 @@ from pathlib import Path
 from figures import Bench
 
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.records.lab_scores import lab_fields
 from harvey_lab.records.model import Start
+from harvey_lab.records.results_tree import lab_fields
 from harvey_lab.tasks.sources import open_source
 from support.run_folders import add_rollout, criterion, start_run
 from support.task_files import write_task

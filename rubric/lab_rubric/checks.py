@@ -7,10 +7,9 @@ from functools import cache
 import regex
 
 from lab_rubric import markup
-from lab_rubric.criteria import CellCheck, Check, QuoteCheck, RegexCheck, TextCheck
-from lab_rubric.deliverables import Deliverable
+from lab_rubric.criteria import CellCheck, Check, Deliverable, QuoteCheck, RegexCheck, TextCheck
 from lab_rubric.errors import RubricError
-from lab_rubric.matching import comparable
+from lab_rubric.markup import comparable
 from lab_rubric.quotes import audit_quotes
 
 REGEX_SECONDS = 10.0

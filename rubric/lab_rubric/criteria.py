@@ -1,4 +1,4 @@
-"""What a task asks of its deliverables."""
+"""What a task asks of its deliverables, and each deliverable as it was found."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 
 
 def _not_blank(text: str) -> str:
@@ -133,3 +133,24 @@ class Rubric(Frozen):
     def needs_sources(self) -> bool:
         """Whether grading reads the text of the task's documents."""
         return any(isinstance(criterion.check, QuoteCheck) for criterion in self.criteria)
+
+
+class Deliverable(Frozen):
+    name: str
+    status: Literal["ok", "missing", "unreadable"]
+    """`missing`: absent or blank. `unreadable`: oversized, corrupt, or not a regular file."""
+    problem: str = ""
+    text: str = ""
+    """With tracked changes shown."""
+    accepted_text: str | None = None
+    """With tracked changes accepted. None when that is the same, or was not asked for."""
+    hidden_chars: int = 0
+    cells: dict[str, dict[str, tuple[str, str | float | bool]]] = Field(default_factory=dict)
+    """Sheet, then address, to the cell as shown and its value. Visible cells only."""
+
+    def view(self, *, show_changes: bool) -> str:
+        """Give the text for a judge, which is empty when there is nothing to read."""
+        if self.status != "ok":
+            return ""
+        text = self.text if show_changes or self.accepted_text is None else self.accepted_text
+        return "" if text.isspace() else text

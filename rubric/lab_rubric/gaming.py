@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from lab_rubric import markup
-from lab_rubric.matching import comparable, held_by_each, letters
+from lab_rubric.markup import comparable, held_by_each, letters
 
 RUN_LETTERS = 60
 """About a dozen words: too many to share with a source by chance."""

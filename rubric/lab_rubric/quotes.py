@@ -4,9 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from lab_rubric import markup
-from lab_rubric.frozen import Frozen
-from lab_rubric.matching import comparable, letters
+from lab_rubric import Frozen, markup
+from lab_rubric.markup import comparable, letters
 
 SHORTEST = 10
 LONGEST = 600

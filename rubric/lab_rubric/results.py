@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 
 Verdict = Literal["pass", "fail"]
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from lab_rubric.deliverables import Deliverable
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
+from lab_rubric.criteria import Deliverable
 from lab_rubric.results import CriterionResult
 
 PENALTY_CHARS = 10_000

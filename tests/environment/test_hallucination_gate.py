@@ -11,7 +11,7 @@ import verifiers.v1 as vf
 from verifiers.v1.serve import EnvClient, env_config_data
 
 from harvey_lab import load_environment, score_folder
-from harvey_lab.scoring.judge import process_state
+from harvey_lab.scoring import judge_state
 from harvey_lab.settings import parse_settings
 from lab_rubric.errors import JudgeError
 from support.checker import checker_requests, flag, script_checker
@@ -118,7 +118,7 @@ def test_every_outcome_in_eval_run(tasks, gated, word_judge, tmp_path):
     assert [result.verdict for result in failed.criteria_results] == ["pass"] * 4
 
     script_checker(word_judge)
-    process_state.reset()
+    judge_state.reset()
     word_judge.requests.clear()
     harvey_lab("score", tmp_path / "run")
     assert in_order(tmp_path / "run", OUTCOMES)[-1].reward == 1
@@ -173,7 +173,7 @@ def test_the_check_is_added_to_a_finished_run_without_paying_the_judge_again(tas
     prices.write_text(json.dumps({"models": {name: {"input": rate, "output": 0} for name, rate in rates.items()}}))
     plain, checked = tmp_path / "plain", tmp_path / "checked"
     run(tasks, plain, [f"{WHOLE} It is $9,900 a month."], word_judge.settings(), "--prices", prices)
-    process_state.reset()
+    judge_state.reset()
     word_judge.requests.clear()
     added = {name: gated[name] for name in ("checker", "hallucination_check")}
     printed = harvey_lab("score", plain, "-o", checked, "-a", json.dumps(added)).text

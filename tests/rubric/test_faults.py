@@ -10,10 +10,10 @@ from email.utils import format_datetime
 import pytest
 
 from harvey_lab.records.journal import Journal
+from harvey_lab.scoring import judge_state
 from harvey_lab.scoring.grading import readable_chars
-from harvey_lab.scoring.judge import process_state
-from harvey_lab.scoring.judge.session import JudgeSession, check_judges
-from harvey_lab.scoring.judge.state import try_judges
+from harvey_lab.scoring.judge import JudgeSession, check_judges
+from harvey_lab.scoring.judge_state import try_judges
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import JudgeError, JudgeRefusedError, TooLongError
 from support.judge import FAULTS, KEY, KEY_VAR, Reply, flaky
@@ -138,7 +138,7 @@ async def test_the_other_criteria_are_finished_and_saved_when_one_fails(judge, t
         await graded(judge, journal=Journal(path), judge_parallelism=1, judge_attempts=3)
     assert verdicts(raised.value) == [None, "fail", "pass"]
 
-    process_state.reset()
+    judge_state.reset()
     judge.fault, calls = lambda request: None, len(judge.requests)
     grade = await graded(judge, journal=Journal(path))
     assert (grade.reward, len(judge.requests), grade.spend.calls) == (2 / 3, calls + 1, calls + 1)

@@ -6,7 +6,7 @@ import pytest
 
 from harvey_lab.scoring.grading import judge_calls
 from harvey_lab.settings import UPSTREAM, JudgeSettings
-from lab_rubric.deliverables import Deliverable
+from lab_rubric.criteria import Deliverable
 from lab_rubric.errors import JudgeError
 from support.judge import Reply, ScriptedJudge
 from support.rubrics import criterion, graded, memo, point_is_made, rubric, verdicts

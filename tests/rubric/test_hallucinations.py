@@ -7,8 +7,8 @@ from harvey_lab.records.fingerprint import judge_part, versions_in
 from harvey_lab.records.journal import Journal
 from harvey_lab.records.migration import migrated
 from harvey_lab.records.model import RolloutRecord
+from harvey_lab.scoring import judge_state
 from harvey_lab.scoring.hallucinations import check_work
-from harvey_lab.scoring.judge import process_state
 from harvey_lab.settings import JudgeSettings, Settings
 from lab_rubric.errors import BudgetSpentError, JudgeError
 from lab_rubric.hallucinations.sources import SourceDocuments
@@ -243,7 +243,7 @@ async def test_answers_are_saved_as_they_arrive(judge, tmp_path):
     path = tmp_path / "checker.jsonl"
     with pytest.raises(JudgeError):
         await check(judge, [WRONG_RENT], journal=Journal(path), fault=lambda r: is_review(r) and 503, judge_attempts=1)
-    process_state.reset()
+    judge_state.reset()
     judge.requests.clear()
     assert (await check(judge, [], journal=Journal(path))).count("material") == 1
     assert list(map(is_review, judge.requests)) == [True]

@@ -1,7 +1,7 @@
 import pytest
 
 from harvey_lab.records.journal import Journal
-from harvey_lab.scoring.judge import process_state
+from harvey_lab.scoring import judge_state
 from lab_rubric.errors import JudgeRefusedError
 from support.judge import KEY, KEY_VAR, ScriptedJudge
 from support.rubrics import criterion, graded, memo, point_is_made, rubric
@@ -13,7 +13,7 @@ def path(tmp_path):
 
 
 async def resumed(judge, path, *arguments, **settings):
-    process_state.reset()
+    judge_state.reset()
     return await graded(judge, *arguments, journal=Journal(path), **settings)
 
 

@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 
 import parse_doc
-from harvey_lab.scoring.checker import CheckerQuestions, room_for
+from harvey_lab.scoring.hallucinations import CheckerQuestions, room_for
 from harvey_lab.settings import JudgeSettings
 from lab_rubric import markup
-from lab_rubric.hallucinations.sources import SourceDocuments
-from lab_rubric.hallucinations.specifics import unsourced, values_in
+from lab_rubric.hallucinations.sources import SourceDocuments, unsourced, values_in
 from lab_rubric.hallucinations.statements import in_parts, statements
 from support.rubrics import memo, rubric
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harvey_lab.scoring.judge.session import check_judges
+from harvey_lab.scoring.judge import check_judges
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.criteria import Rubric
 from lab_rubric.errors import RubricError

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from harvey_lab.records.journal import Journal
-from harvey_lab.scoring.judge import process_state
+from harvey_lab.scoring import judge_state
 from harvey_lab.scoring.scales import combine, rate
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import JudgeError
@@ -70,7 +70,7 @@ async def test_a_judge_that_fails_makes_an_error_and_only_it_is_asked_again(judg
     with pytest.raises(JudgeError) as raised:
         await rated(judge, "abc", journal=Journal(tmp_path / "j"))
     assert raised.value.spend.calls == 5
-    process_state.reset()
+    judge_state.reset()
     judge.fault = lambda request: None
     assert (await rated(judge, "abc", journal=Journal(tmp_path / "j"))).overall == 1
     assert [request.model for request in judge.requests[5:]] == ["c"]

@@ -11,9 +11,9 @@ from contextlib import suppress
 import pytest
 
 from harvey_lab.records.journal import Answer
-from harvey_lab.scoring.judge import process_state
-from harvey_lab.scoring.judge.process_state import AdaptiveLimit, Memo
-from harvey_lab.scoring.judge.session import check_judges
+from harvey_lab.scoring import judge_state
+from harvey_lab.scoring.judge import check_judges
+from harvey_lab.scoring.judge_state import AdaptiveLimit, Memo
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError
 from support.rubrics import graded, memo, rubric, verdicts
@@ -49,7 +49,7 @@ def test_judge_concurrency_bounds_the_process_across_threads_and_loops(judge):
 async def test_a_429_lowers_the_limit_of_the_process(judge):
     judge.fault = lambda request: 429 if len(judge.requests) == 1 else None
     await graded(judge, rubric(1))
-    assert process_state.shared_limit(64).limit == 2
+    assert judge_state.shared_limit(64).limit == 2
 
 
 async def test_a_burst_of_429s_halves_the_limit_once_and_successes_restore_it():

@@ -116,12 +116,12 @@ class ScriptedJudge:
         return self
 
     def __exit__(self, *exception):
-        from harvey_lab.scoring.judge import process_state
+        from harvey_lab.scoring import judge_state
 
         self._server.stop()
         if not self._had_key:
             os.environ.pop(KEY_VAR, None)
-        process_state.reset()
+        judge_state.reset()
 
     def judge(self, model="deepseek-v4-flash", **fields):
         """One entry of `panel`."""

@@ -117,10 +117,10 @@ class Provider:
         return self
 
     def __exit__(self, *exception):
-        from harvey_lab.scoring.judge import process_state
+        from harvey_lab.scoring import judge_state
 
         self._server.stop()
-        process_state.reset()
+        judge_state.reset()
 
     def _models(self):
         return {"data": [{"id": self.model, **({"max_model_len": self.window} if self.lists_window else {})}]}

@@ -2,8 +2,7 @@
 
 from harvey_lab.scoring.grading import grade
 from harvey_lab.settings import JudgeSettings
-from lab_rubric.criteria import Criterion, Rubric
-from lab_rubric.deliverables import Deliverable
+from lab_rubric.criteria import Criterion, Deliverable, Rubric
 
 
 def criterion(number, **fields):

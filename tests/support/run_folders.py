@@ -6,7 +6,7 @@ from itertools import count
 
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Cost, Fingerprint, Manifest, RolloutRecord, Work
-from lab_rubric.deliverables import Deliverable
+from lab_rubric.criteria import Deliverable
 from lab_rubric.results import CriterionResult, Vote
 
 START = datetime(2026, 3, 1, tzinfo=UTC)

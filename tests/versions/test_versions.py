@@ -13,7 +13,7 @@ import parse_doc
 from harvey_lab import open_rollout_async
 from harvey_lab.records import versions
 from harvey_lab.rollout.prompt import opening
-from harvey_lab.sandboxes.facts import Limits, SandboxFacts, SkillGuide
+from harvey_lab.sandboxes.connection import Limits, SandboxFacts, SkillGuide
 from harvey_lab.scoring import scales
 from harvey_lab.scoring.answers import build_prompt, grade_answer
 from harvey_lab.settings import JudgeSettings, Settings

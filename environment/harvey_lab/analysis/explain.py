@@ -22,7 +22,7 @@ from harvey_lab.reports.terminal import print_table, say
 from harvey_lab.reports.wording import counted, money, percent
 from harvey_lab.scoring.answers import all_documents
 from harvey_lab.scoring.collect import document_texts
-from harvey_lab.scoring.judge.session import Prefix
+from harvey_lab.scoring.judge import Prefix
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, LabTask
 from harvey_lab.tasks.sources import resolve_in_run

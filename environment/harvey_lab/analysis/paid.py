@@ -20,7 +20,7 @@ from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.journal import Answer, Journal
 from harvey_lab.reports.terminal import say
 from harvey_lab.reports.wording import counted, money
-from harvey_lab.scoring.judge.session import JudgeSession, Prefix, Question, check_judges, question_key
+from harvey_lab.scoring.judge import JudgeSession, Prefix, Question, check_judges, question_key
 from harvey_lab.settings import Settings
 from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError, RubricError, TooLongError
 from lab_rubric.prompting import fenced_texts

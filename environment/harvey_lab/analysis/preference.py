@@ -21,7 +21,7 @@ from harvey_lab.reports.estimates import ratio_of
 from harvey_lab.reports.standings import Side
 from harvey_lab.reports.terminal import print_table, say
 from harvey_lab.reports.wording import NO_FIGURE, counted, money, percent
-from harvey_lab.scoring.judge.session import Prefix
+from harvey_lab.scoring.judge import Prefix
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.sources import resolve_in_run
 from lab_rubric.prompting import render

@@ -8,12 +8,11 @@ from itertools import islice
 from harvey_lab.errors import InputError
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Work
-from harvey_lab.scoring.exclusions import as_scored
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import DeliverableTask, LabTask, StoredTask
+from harvey_lab.tasks.selection import as_scored
 from harvey_lab.tasks.sources import resolve_in_run
-from lab_rubric.criteria import Criterion, Rubric
-from lab_rubric.deliverables import Deliverable
+from lab_rubric.criteria import Criterion, Deliverable, Rubric
 from lab_rubric.replies import without_thinking
 from lab_rubric.results import CriterionResult
 

@@ -6,19 +6,8 @@ import sys
 
 import typer
 
-from harvey_lab.cli import (
-    analysis,
-    cache,
-    doctor,
-    eval_run,
-    export,
-    image,
-    reports,
-    score,
-    settings,
-    tasks,
-)
-from harvey_lab.cli.messages import warn
+from harvey_lab.cli import analysis, installation, reports, runs, tasks
+from harvey_lab.cli.options import warn
 from harvey_lab.errors import InputError, LabError
 
 app = typer.Typer(
@@ -28,21 +17,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.add_typer(eval_run.app, name="eval")
+app.add_typer(runs.app, name="eval")
 app.add_typer(tasks.app, name="tasks")
-app.add_typer(image.app, name="image")
-app.add_typer(cache.app, name="cache")
+app.add_typer(installation.image_app, name="image")
+app.add_typer(installation.cache_app, name="cache")
 for _command in (
-    score.score,
+    runs.score,
     reports.report,
     reports.cost,
     analysis.audit,
     analysis.explain,
-    export.export,
+    analysis.export,
     reports.compare,
     reports.leaderboard,
-    doctor.doctor,
-    settings.settings,
+    installation.doctor,
+    installation.settings,
 ):
     app.command()(_command)
 

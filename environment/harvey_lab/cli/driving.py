@@ -13,10 +13,10 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
-from harvey_lab.cli.messages import safe_to_print, warn
+from harvey_lab.cli.options import safe_to_print, warn
 from harvey_lab.records.model import RolloutRecord
-from harvey_lab.reports.stops import REMEDIES
 from harvey_lab.reports.terminal import print_summary
+from harvey_lab.reports.wording import REMEDIES
 from harvey_lab.runs.run import RunProgress, RunResult
 from harvey_lab.sandboxes.text_cache import progress_console
 

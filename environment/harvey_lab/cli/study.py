@@ -13,15 +13,14 @@ from typing import Any, get_args
 import typer
 
 from harvey_lab.cli.driving import drive
-from harvey_lab.cli.dry_run import print_plan
-from harvey_lab.cli.options import SettingFlags
-from harvey_lab.cli.task_flags import TaskFlags
+from harvey_lab.cli.options import SettingFlags, TaskFlags
 from harvey_lab.errors import InputError
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.reports import write_comparison
 from harvey_lab.reports.wording import counted, money
 from harvey_lab.rollout.baselines import needs_judge
 from harvey_lab.runs.evaluate import RunRequest, check_model, evaluate
+from harvey_lab.runs.forecast import print_plan
 from harvey_lab.runs.run import RunProgress, RunResult, dollars_spent
 from harvey_lab.scoring.preflight import check_ready
 from harvey_lab.settings import Settings

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from harvey_lab.cli import options
-from harvey_lab.cli.messages import warn
-from harvey_lab.cli.task_flags import SourceArgument, TaskFlags
+from harvey_lab.cli.options import SourceArgument, TaskFlags, warn
 from harvey_lab.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,14 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harvey_lab.models.apis import APIS
-from harvey_lab.models.apis.base import Style
+from harvey_lab.models.apis import Api, Style
+from harvey_lab.models.apis.anthropic import AnthropicMessages
+from harvey_lab.models.apis.chat import ChatCompletions
+from harvey_lab.models.apis.responses import Responses
 from harvey_lab.models.endpoints import at_openai, cache_request, is_openai_reasoner, usual_api
 from harvey_lab.models.failures import AccountError, CallFailedError, RejectionError
 from harvey_lab.models.messages import ApiChoice, ApiName, Json, Message, Request, encode, objects
 
 log = logging.getLogger(__name__)
 
+APIS: dict[ApiName, type[Api]] = {"chat": ChatCompletions, "responses": Responses, "anthropic": AnthropicMessages}
 REPLY_LIMITS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 """The two names that Chat Completions has for the limit on a reply, each mapped to the other."""
 

@@ -24,7 +24,7 @@ from harvey_lab.models.endpoints import (
 )
 from harvey_lab.models.messages import ApiChoice
 from harvey_lab.models.passwords import masked_fields, refuse_secret_fields, revealed, variable_for
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 
 STANDARD_JUDGE = "deepseek-v4-flash"
 _HEADER = re.compile(r"[\w.-]+", re.ASCII)

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from harvey_lab.models import transport
-from harvey_lab.models.adaptation import REPLY_LIMITS, Adapter, Omissions, Plan, reply_limit
-from harvey_lab.models.apis import APIS
-from harvey_lab.models.apis.base import Style
+from harvey_lab.models.adaptation import APIS, REPLY_LIMITS, Adapter, Omissions, Plan, reply_limit
+from harvey_lab.models.apis import Style
 from harvey_lab.models.blame import retried
 from harvey_lab.models.endpoints import Endpoint, at_maker, cache_header
 from harvey_lab.models.failures import (
@@ -21,9 +20,8 @@ from harvey_lab.models.failures import (
     check_finished,
 )
 from harvey_lab.models.messages import ApiName, Json, Message, Reply, Request, an_object, objects
-from harvey_lab.models.prices import context_window
+from harvey_lab.models.prices import context_window, tokens_of
 from harvey_lab.models.transport import Listener
-from harvey_lab.models.usage import tokens_of
 
 TRIAL = (
     Message("system", "You answer in JSON."),

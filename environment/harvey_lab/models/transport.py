@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from harvey_lab.models import clouds
-from harvey_lab.models.apis.base import Api
+from harvey_lab.models.apis import Api
 from harvey_lab.models.endpoints import Endpoint, HttpRequest, remember_served
 from harvey_lab.models.failures import AccountError, CallFailedError, OutageError, failure_of, retry_after
 from harvey_lab.models.messages import Json, Reply, json_object

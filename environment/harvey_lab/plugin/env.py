@@ -19,15 +19,13 @@ from harvey_lab.files import cache_dir, write_in_thread
 from harvey_lab.models.endpoints import NO_KEY, PRIME, provider_at
 from harvey_lab.models.passwords import MASK, masked, masked_fields
 from harvey_lab.plugin import stock_harness
-from harvey_lab.plugin.harness import HarveyLabHarness, SavedConfig
-from harvey_lab.plugin.routes import BaselineServer
+from harvey_lab.plugin.harness import BaselineServer, HarveyLabHarness, SavedConfig
 from harvey_lab.plugin.task import HarveyLabTask, HarveyLabTaskset, HarveyLabTasksetConfig
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.rollout.baselines import BASELINES, needs_judge, replies
 from harvey_lab.rollout.loop import WorkerJob
 from harvey_lab.rollout.rollout import Rollout, describe_start
-from harvey_lab.scoring.preflight import check_extraction_keys, check_ready
-from harvey_lab.scoring.quote_sources import check_quote_sources
+from harvey_lab.scoring.preflight import check_extraction_keys, check_quote_sources, check_ready
 from harvey_lab.settings import Settings, load_keys, parse_settings, refuse_unknown
 from harvey_lab.tasks.sources import refuse_default_split
 from harvey_lab.verifiers_internals import (

@@ -14,16 +14,16 @@ from typing import cast
 import verifiers.v1 as vf
 
 from harvey_lab.errors import InputError, LabError
+from harvey_lab.models.failures import UnparsedCallError, ends_in_a_call
 from harvey_lab.records.fingerprint import stock_harness_part
 from harvey_lab.records.model import Parsed, Work
 from harvey_lab.rollout.baselines import BASELINES
 from harvey_lab.rollout.prompt import opening
 from harvey_lab.rollout.rollout import Rollout
-from harvey_lab.rollout.text_calls import UnparsedCallError, ends_in_a_call
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import collect_archive
+from harvey_lab.sandboxes.connection import Limits
 from harvey_lab.sandboxes.docker.image import Recipe
-from harvey_lab.sandboxes.facts import Limits
 from harvey_lab.scoring.collect import as_told, collect_request, documents_to_answer_from, parse_collected
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask

@@ -16,13 +16,12 @@ from harvey_lab.records.migration import migrated
 from harvey_lab.records.model import Start, Work
 from harvey_lab.records.transcript import score_fields
 from harvey_lab.rollout.rollout import Rollout, task_data
-from harvey_lab.scoring.exclusions import check_exclusions
 from harvey_lab.settings import Settings, load_keys
 from harvey_lab.tasks.model import StoredTask
-from harvey_lab.tasks.selection import Selection, select
+from harvey_lab.tasks.selection import Selection, check_exclusions, select
 from harvey_lab.tasks.sources import open_source, resolve
 from harvey_lab.verifiers_internals import Trace
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 
 
 class DeliverableBody(Frozen):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 from lab_rubric.results import Spend
 
 JUDGED_KINDS = {

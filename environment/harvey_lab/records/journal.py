@@ -12,8 +12,8 @@ from harvey_lab.files import append_line, read_lines
 from harvey_lab.models.budget import charge
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.model import Cost, SandboxSpend
+from lab_rubric import Frozen
 from lab_rubric.errors import JudgeRefusedError
-from lab_rubric.frozen import Frozen
 from lab_rubric.results import Spend
 
 

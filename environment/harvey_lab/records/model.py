@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, AwareDatetime, Field, JsonValue
 
 from harvey_lab.models.passwords import masked_fields
-from lab_rubric.deliverables import Deliverable
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
+from lab_rubric.criteria import Deliverable
 from lab_rubric.results import CriterionResult, Flag, Spend
 
 FORMAT_VERSION = 2

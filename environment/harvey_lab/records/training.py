@@ -19,9 +19,9 @@ from harvey_lab.errors import InputError, LabError
 from harvey_lab.models.endpoints import NO_KEY
 from harvey_lab.records.fingerprint import departures, judge_part, parser_part
 from harvey_lab.records.journal import read_ledger
-from harvey_lab.records.lab_scores import lab_fields
 from harvey_lab.records.migration import migrated, settings_in
 from harvey_lab.records.model import Fingerprint, Manifest, RolloutRecord, Start, Work
+from harvey_lab.records.results_tree import lab_fields
 from harvey_lab.records.rollout_folder import RolloutFolder
 from harvey_lab.records.trust import untrusted
 from harvey_lab.settings import Settings, parse_settings, stored_settings

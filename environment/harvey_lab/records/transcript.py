@@ -15,9 +15,9 @@ from typing import Any, Literal
 from pydantic_core import from_json
 
 from harvey_lab.models.messages import Json, Message, Reply, ToolCall, encode, objects
-from harvey_lab.models.usage import has_counts, tokens_of
+from harvey_lab.models.prices import has_counts, tokens_of
 from harvey_lab.records.model import RolloutRecord, Work
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 from lab_rubric.results import Spend
 
 EventKind = Literal["opened", "reply", "result", "window", "overflow", "compaction", "files", "stopped"]

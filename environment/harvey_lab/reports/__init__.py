@@ -7,8 +7,7 @@ from harvey_lab.records.folder import RunFolder
 from harvey_lab.reports.outcomes import read_outcomes
 from harvey_lab.reports.pages import write_file
 from harvey_lab.reports.report_page import DEFAULT_MEGABYTES, write_report
-from harvey_lab.reports.summary import Summary, summarise
-from harvey_lab.reports.timeline import build_timeline
+from harvey_lab.reports.summary import Summary, build_timeline, summarise
 
 __all__ = ["DEFAULT_MEGABYTES", "Summary", "publish", "write_comparison"]
 

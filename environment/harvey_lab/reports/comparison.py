@@ -26,7 +26,7 @@ from harvey_lab.reports.wording import (
     sampling_in_words,
     shortened,
 )
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 
 COMPARISON_FORMAT_VERSION = 1
 MOST_REASONS = 12_000

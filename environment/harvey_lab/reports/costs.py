@@ -10,7 +10,7 @@ from harvey_lab.records.model import Manifest, SandboxSpend
 from harvey_lab.reports.estimates import Percentiles, percentiles
 from harvey_lab.reports.outcomes import Outcome, grouped
 from harvey_lab.reports.wording import counted, spreadsheet_text
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 from lab_rubric.results import Spend
 
 COST_FORMAT_VERSION = 1

@@ -6,7 +6,7 @@ from math import comb, cos, exp, fsum, inf, log, pi, sin, sqrt, tan, tanh
 from statistics import NormalDist, quantiles
 from typing import Literal
 
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 
 TAIL = 0.025
 TINY = 1e-12

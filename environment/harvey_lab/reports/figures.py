@@ -8,7 +8,7 @@ from harvey_lab.records.model import RolloutRecord
 from harvey_lab.reports.estimates import Estimate, mean, mean_of, pass_at_k, ratio_of, stratified_mean
 from harvey_lab.reports.outcomes import Outcome, by_label, by_task, grouped, with_scores
 from harvey_lab.reports.wording import number
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 
 
 class Measure(NamedTuple):

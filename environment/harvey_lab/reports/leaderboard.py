@@ -19,7 +19,7 @@ from harvey_lab.reports.outcomes import grouped
 from harvey_lab.reports.pages import render, write_file
 from harvey_lab.reports.standings import Side, Standing, folder_names, read_run, with_frontier
 from harvey_lab.reports.wording import counted, fingerprint_differences
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 
 LEADERBOARD_FORMAT_VERSION = 1
 

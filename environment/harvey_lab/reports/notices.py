@@ -7,9 +7,11 @@ from typing import Literal
 from harvey_lab.records.fingerprint import version_changes
 from harvey_lab.records.model import LIMIT_STOPS, Manifest, RolloutRecord, Stop
 from harvey_lab.reports.outcomes import Outcome, by_label, grouped, with_scores
-from harvey_lab.reports.stops import FINISHED, REMEDIES, describe_ending
 from harvey_lab.reports.wording import (
+    FINISHED,
+    REMEDIES,
     counted,
+    describe_ending,
     fingerprint_differences,
     listed,
     percent,
@@ -17,7 +19,7 @@ from harvey_lab.reports.wording import (
     shortened,
     without_json,
 )
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 from lab_rubric.results import Spend
 
 MOST_LISTED = 8

@@ -16,15 +16,14 @@ from pydantic import JsonValue
 from harvey_lab.errors import InputError
 from harvey_lab.files import file_hash, regular_files
 from harvey_lab.records.folder import RolloutFolder, RunFolder
-from harvey_lab.records.lab_scores import LabScores, is_score_file, read_scores, score_files
 from harvey_lab.records.model import Fingerprint, Manifest, RolloutRecord, SkillId
-from harvey_lab.records.results_tree import TreeResult, find_results
+from harvey_lab.records.results_tree import LabScores, TreeResult, find_results, is_score_file, read_scores, score_files
 from harvey_lab.reports.estimates import TINY, mean
 from harvey_lab.reports.figures import Figures, compute_figures
 from harvey_lab.reports.notices import Notice, cut_short, is_baseline, note, run_notices, served_judges, warning
 from harvey_lab.reports.outcomes import BareVerdict, Outcome, read_outcomes, with_scores
 from harvey_lab.reports.wording import counted, listed, sampling_in_words
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 from lab_rubric.results import CriterionResult
 
 

@@ -12,13 +12,12 @@ from harvey_lab.models.failures import AccountError, remedy
 from harvey_lab.models.messages import Reply
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.rollout.baselines import replies
-from harvey_lab.rollout.compaction import CompactingHistory
-from harvey_lab.rollout.history import History
+from harvey_lab.rollout.history import CompactingHistory, History
 from harvey_lab.rollout.model_calls import ModelCaller, RolloutOver, Route
 from harvey_lab.rollout.rollout import NotRebuiltError, Rollout
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import StoredTask
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 from lab_rubric.results import Spend
 
 log = logging.getLogger(__name__)

@@ -13,9 +13,8 @@ from harvey_lab.models.client import Client
 from harvey_lab.models.endpoints import Endpoint, provider_at
 from harvey_lab.models.failures import AccountError, CallFailedError, OutageError, RejectionError
 from harvey_lab.models.messages import Message, Reply, Request
-from harvey_lab.models.prices import context_window
+from harvey_lab.models.prices import context_window, tokens_of
 from harvey_lab.models.transport import Listener
-from harvey_lab.models.usage import tokens_of
 from harvey_lab.rollout.baselines import BASELINES
 from harvey_lab.rollout.clock import Stopwatch
 from harvey_lab.rollout.rollout import Rollout

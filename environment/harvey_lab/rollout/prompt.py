@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from harvey_lab.models.messages import Message
-from harvey_lab.sandboxes.facts import SandboxFacts
+from harvey_lab.sandboxes.connection import SandboxFacts
 from harvey_lab.scoring.answers import build_prompt
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask

@@ -16,9 +16,9 @@ from pydantic import JsonValue
 
 from harvey_lab.errors import LabError, SandboxBrokenError, SandboxLostError
 from harvey_lab.files import write_in_thread
+from harvey_lab.models.failures import UnparsedCallError, ends_in_a_call, spells_out_a_call
 from harvey_lab.models.messages import Json, Message, Reply, ToolCall
-from harvey_lab.models.prices import Prices
-from harvey_lab.models.usage import tokens_of
+from harvey_lab.models.prices import Prices, tokens_of
 from harvey_lab.records.fingerprint import agent_part, answer_part
 from harvey_lab.records.folder import RolloutFolder, RunFolder
 from harvey_lab.records.journal import Journal, Ledger
@@ -28,11 +28,10 @@ from harvey_lab.records.trust import sign
 from harvey_lab.rollout.clock import Clock
 from harvey_lab.rollout.prompt import opening, reminder
 from harvey_lab.rollout.sub_model import SubModel
-from harvey_lab.rollout.text_calls import UnparsedCallError, ends_in_a_call, spells_out_a_call
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.client import Sandbox, ToolResult
 from harvey_lab.sandboxes.collection import Collection
-from harvey_lab.sandboxes.facts import SandboxFacts
+from harvey_lab.sandboxes.connection import SandboxFacts
 from harvey_lab.scoring import answers
 from harvey_lab.scoring.collect import (
     as_told,
@@ -41,7 +40,7 @@ from harvey_lab.scoring.collect import (
     parse_collected,
     parser_in_use,
 )
-from harvey_lab.scoring.quote_sources import check_quote_sources
+from harvey_lab.scoring.preflight import check_quote_sources
 from harvey_lab.scoring.score import try_scoring, unscored_record
 from harvey_lab.settings import Settings, stored_settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask

@@ -22,10 +22,9 @@ from harvey_lab.models.failures import AccountError, CallFailedError, OutageErro
 from harvey_lab.models.messages import Message, Reply, Request
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.journal import Ledger
-from harvey_lab.scoring.judge.process_state import AdaptiveLimit, per_process
-from harvey_lab.scoring.judge.state import WarmUp
+from harvey_lab.scoring.judge_state import AdaptiveLimit, WarmUp, per_process
 from harvey_lab.settings import Settings
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 from lab_rubric.replies import without_thinking
 from lab_tools.lab import Failed
 

@@ -23,8 +23,7 @@ from harvey_lab.runs.run import Player, Run, RunOptions, RunProgress, RunResult
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.text_cache import convert_sources
 from harvey_lab.scoring import answers
-from harvey_lab.scoring.preflight import check_extraction_keys, check_ready
-from harvey_lab.scoring.quote_sources import check_quote_sources, checks_quotes
+from harvey_lab.scoring.preflight import check_extraction_keys, check_quote_sources, check_ready, checks_quotes
 from harvey_lab.settings import NAME_A_SUB_MODEL, Settings
 from harvey_lab.tasks.faults import Fault, TaskFaultError
 from harvey_lab.tasks.model import Documents, LabTask, StoredTask

@@ -15,14 +15,13 @@ from harvey_lab.runs.run import RunOptions, RunProgress
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.scoring.answers import all_documents, check_reply, reference_reply, verifies
 from harvey_lab.scoring.collect import document_texts
-from harvey_lab.scoring.exclusions import check_exclusions
-from harvey_lab.scoring.preflight import judge_calls
-from harvey_lab.scoring.quote_sources import missing_sources
+from harvey_lab.scoring.preflight import judge_calls, missing_sources
 from harvey_lab.scoring.score import score_work
 from harvey_lab.settings import Settings, parse_settings
 from harvey_lab.tasks.faults import Fault
 from harvey_lab.tasks.files import plain_text
 from harvey_lab.tasks.model import AnswerTask, DeliverableTask, LabTask, StoredTask
+from harvey_lab.tasks.selection import check_exclusions
 from harvey_lab.tasks.sources import Source
 from lab_rubric.exclusions import read_exclusions
 from lab_rubric.quotes import LONGEST, SHORTEST

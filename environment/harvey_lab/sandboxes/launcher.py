@@ -10,8 +10,7 @@ from harvey_lab.cache import locked, use
 from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
 from harvey_lab.files import cache_dir, write_atomic
 from harvey_lab.sandboxes.client import Sandbox
-from harvey_lab.sandboxes.connection import Connection, Mount, Starter, connect
-from harvey_lab.sandboxes.facts import Contents, SandboxFacts
+from harvey_lab.sandboxes.connection import Connection, Contents, Mount, SandboxFacts, Starter, connect
 from harvey_lab.sandboxes.text_cache import texts_folder
 from harvey_lab.settings import SandboxSettings
 from harvey_lab.tasks.model import Documents

@@ -11,8 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
-from harvey_lab.sandboxes.connection import Channel, Diagnosis, Mount
-from harvey_lab.sandboxes.facts import Limits
+from harvey_lab.sandboxes.connection import Channel, Diagnosis, Limits, Mount
 from harvey_lab.sandboxes.launcher import AGENT_UID, Launcher, server_command
 from harvey_lab.settings import SandboxSettings
 from harvey_lab.verifiers_internals import (

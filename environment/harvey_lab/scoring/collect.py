@@ -15,11 +15,11 @@ from harvey_lab.records.model import Parsed
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import Collection, CollectRequest, collect_folder
 from harvey_lab.sandboxes.text_cache import source_texts
-from harvey_lab.scoring.exclusions import as_scored
 from harvey_lab.scoring.grading import readable_chars
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.faults import refuse
 from harvey_lab.tasks.model import AnswerTask, DeliverableTask, StoredTask
+from harvey_lab.tasks.selection import as_scored
 from lab_rubric.gaming import copied_share
 from lab_rubric.quotes import audit_quotes
 

@@ -11,13 +11,12 @@ from statistics import fmean
 from typing import Literal
 
 from harvey_lab.records.journal import Answer, Journal
-from harvey_lab.scoring.judge.session import JudgeSession, Prefix, Question, check_judges, question_key
-from harvey_lab.scoring.judge.state import system_prompt, window_of
+from harvey_lab.scoring.judge import JudgeSession, Prefix, Question, check_judges, question_key
+from harvey_lab.scoring.judge_state import system_prompt, window_of
 from harvey_lab.settings import JudgeSettings
-from lab_rubric.criteria import Criterion, Rubric
-from lab_rubric.deliverables import Deliverable
+from lab_rubric import Frozen
+from lab_rubric.criteria import Criterion, Deliverable, Rubric
 from lab_rubric.errors import JudgeError
-from lab_rubric.frozen import Frozen
 from lab_rubric.prompting import render
 from lab_rubric.replies import JudgedText, read_verdicts
 from lab_rubric.results import CriterionResult, Spend, Verdict, Vote

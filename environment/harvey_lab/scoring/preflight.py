@@ -1,7 +1,8 @@
 """Finds what would stop a task from being played or scored, before a model is paid to play it."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
 from harvey_lab.errors import InputError
@@ -9,11 +10,15 @@ from harvey_lab.models.address import Judge
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.scoring import answers, grading
-from harvey_lab.scoring.exclusions import as_scored, check_exclusions
-from harvey_lab.scoring.judge.session import check_judges
-from harvey_lab.scoring.judge.state import JudgeState, try_judges
+from harvey_lab.scoring.answers import all_documents
+from harvey_lab.scoring.collect import document_texts
+from harvey_lab.scoring.judge import check_judges
+from harvey_lab.scoring.judge_state import JudgeState, try_judges
 from harvey_lab.settings import Settings, load_function
-from harvey_lab.tasks.model import AnswerTask, LabTask
+from harvey_lab.tasks.faults import Fault, TaskFaultError
+from harvey_lab.tasks.model import AnswerTask, LabTask, StoredTask
+from harvey_lab.tasks.selection import as_scored, check_exclusions
+from lab_rubric.criteria import QuoteCheck
 from lab_rubric.errors import RubricError
 from lab_rubric.exclusions import read_exclusions
 
@@ -81,3 +86,29 @@ async def check_ready(
                 await try_judges(needed)
     except RubricError as error:
         raise InputError(str(error)) from error
+
+
+def checks_quotes(task: LabTask) -> bool:
+    return any(isinstance(criterion.check, QuoteCheck) for criterion in task.criteria)
+
+
+async def check_quote_sources(stored: StoredTask, settings: Settings) -> None:
+    """Refuse a `quote` check that has no readable source. Only a task with one has its documents parsed for this."""
+    task = stored.task
+    found = list(missing_sources(task, stored.documents.files))
+    if not found and checks_quotes(task):
+        readable = await document_texts(stored, settings)
+        found = list(missing_sources(task, readable, "readable document"))
+    if found:
+        raise TaskFaultError([Fault(task.id, field, problem) for field, problem in found])
+
+
+def missing_sources(task: LabTask, documents: Collection[str], what: str = "document") -> Iterator[tuple[str, str]]:
+    """Give the field and the problem of each `quote` check that names none of `documents`."""
+    for index, criterion in enumerate(task.criteria):
+        if isinstance(check := criterion.check, QuoteCheck):
+            names = [*documents, *(all_documents(task, {}) if task.kind == "answer" else ())]
+            if not any(map(check.looks_in, names)):
+                near = get_close_matches(check.source or "", names, n=1)
+                hint = f"; the nearest is {near[0]}" if near else ""
+                yield f"criteria[{index}].check.source", f"the task has no {what} {check.source or 'to quote'}{hint}"

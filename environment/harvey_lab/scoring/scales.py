@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, JsonValue, ValidationError
 
 from harvey_lab.records.journal import Answer, Journal
-from harvey_lab.scoring.judge.session import JudgeSession, Prefix, Question, check_judges, question_key
+from harvey_lab.scoring.judge import JudgeSession, Prefix, Question, check_judges, question_key
 from harvey_lab.settings import JudgeSettings
+from lab_rubric import Frozen
 from lab_rubric.errors import JudgeError, faults_in
-from lab_rubric.frozen import Frozen
 from lab_rubric.prompting import render
 from lab_rubric.replies import (
     JudgedText,

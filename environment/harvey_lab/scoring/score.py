@@ -9,16 +9,15 @@ from numbers import Real
 from harvey_lab.errors import LabError
 from harvey_lab.records.fingerprint import judge_part, parser_part
 from harvey_lab.records.journal import Journal
-from harvey_lab.records.lab_scores import lab_fields
 from harvey_lab.records.model import LIMIT_STOPS, Cost, Fingerprint, RolloutRecord, Work
-from harvey_lab.scoring.answers import grade_answer
-from harvey_lab.scoring.answers.prompting import all_documents
+from harvey_lab.records.results_tree import lab_fields
+from harvey_lab.scoring.answers import all_documents, grade_answer
 from harvey_lab.scoring.collect import document_texts
-from harvey_lab.scoring.exclusions import as_scored
 from harvey_lab.scoring.grading import Grade, grade
 from harvey_lab.scoring.hallucinations import find_hallucinations, with_findings
 from harvey_lab.settings import Settings, load_function
 from harvey_lab.tasks.model import AnswerTask, StoredTask
+from harvey_lab.tasks.selection import as_scored
 from lab_rubric.errors import JudgeError, RubricError
 from lab_rubric.gaming import copied_share, grader_appeals
 from lab_rubric.replies import without_thinking

@@ -7,8 +7,8 @@ from pathlib import Path
 from harvey_lab.errors import InputError
 from harvey_lab.files import write_atomic
 from harvey_lab.settings import Settings
+from harvey_lab.tasks.files import render_prompt
 from harvey_lab.tasks.model import DeliverableTask, LabTask, StoredTask
-from harvey_lab.tasks.prompts import render_prompt
 from harvey_lab.tasks.sources.source import Source
 
 

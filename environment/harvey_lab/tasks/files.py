@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from harvey_lab.tasks.faults import Fault, TaskFaultError, refuse
 from harvey_lab.tasks.model import Documents
-from lab_rubric.text import decode
+from lab_rubric.text import decode, templates
 from parse_doc import SOURCE_SUFFIXES, Options, ParseError
 from parse_doc.limits import MAX_FILE_BYTES
 from parse_doc.text import read as read_plain
@@ -220,3 +220,8 @@ def list_documents(folder: Path, tree: Path) -> list[DocumentFile]:
     if faults:
         raise TaskFaultError(sorted(faults, key=str))
     return sorted(files)
+
+
+def render_prompt(name: str, **values: object) -> str:
+    """Fill in one of the templates in prompts/, which word a task for a model or an outside agent."""
+    return templates("harvey_lab.tasks", "prompts", lstrip_blocks=True).get_template(name).render(**values).strip()

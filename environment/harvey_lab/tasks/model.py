@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import ConfigDict, JsonValue
 
+from lab_rubric import Frozen
 from lab_rubric.criteria import Criterion, Rubric
-from lab_rubric.frozen import Frozen
 
 DEFAULT_AREA = "general"
 STALE_AFTER_DAYS = 365

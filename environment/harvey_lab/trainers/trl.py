@@ -15,8 +15,7 @@ from pydantic import ValidationError
 
 from harvey_lab.errors import InputError
 from harvey_lab.records.model import RolloutRecord, Start
-from harvey_lab.rollout.api import AsyncRollout, run_blocking
-from harvey_lab.rollout.driven import chat_form, driven_settings
+from harvey_lab.rollout.api import AsyncRollout, chat_form, driven_settings, run_blocking
 from harvey_lab.rollout.prompt import opening
 from harvey_lab.rollout.rollout import Rollout
 from harvey_lab.sandboxes.choice import get_launcher

@@ -10,8 +10,8 @@ from itertools import groupby
 from typing import Literal
 
 from lab_rubric import markup
-from lab_rubric.deliverables import Deliverable
-from lab_rubric.matching import comparable, held, letters
+from lab_rubric.criteria import Deliverable
+from lab_rubric.markup import comparable, held, letters
 from lab_rubric.quotes import SHORTEST
 
 # parse-doc lets no control character through, so an author cannot type these.

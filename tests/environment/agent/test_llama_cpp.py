@@ -10,9 +10,9 @@ import pytest
 from harvey_lab.models.client import Client
 from harvey_lab.models.endpoints import Endpoint
 from harvey_lab.models.messages import Request as OurRequest
-from harvey_lab.models.usage import tokens_of
+from harvey_lab.models.prices import tokens_of
+from harvey_lab.scoring import judge_state
 from harvey_lab.scoring.grading import grade
-from harvey_lab.scoring.judge import process_state
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import TooLongError
 from support.command_line import harvey_lab, records, run_flags
@@ -39,7 +39,7 @@ def llama():
 
 @pytest.mark.parametrize("api", APIS)
 async def test_as_judge_it_gives_verdicts_from_its_cache_and_an_overflow_is_an_error(llama, api):
-    process_state.reset()  # Or the answers given in another API would be remembered.
+    judge_state.reset()  # Or the answers given in another API would be remembered.
     judge = {
         "model": "smol",
         "base_url": llama,

@@ -1,6 +1,6 @@
 import pytest
 
-from harvey_lab.scoring.answers.offline import answer_and_quote, named_agents, yes_or_no
+from harvey_lab.scoring.answers import answer_and_quote, named_agents, yes_or_no
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from harvey_lab.errors import InputError
 from harvey_lab.models.address import Judge, ModelAddress
 from harvey_lab.models.messages import Message, Reply
-from harvey_lab.scoring.judge import process_state
+from harvey_lab.scoring import judge_state
 from support.command_line import harvey_lab, run_flags
 
 LOCAL = "http://localhost:8000/v1"
@@ -112,7 +112,7 @@ def test_two_sets_of_deepseeks_weights_under_one_id_are_two_judges(memo_tasks, m
     body = word_judge._body
     for run in ("fp_old", "fp_new"):
         word_judge._body = lambda *asked, run=run: json.dumps(json.loads(body(*asked)) | {"system_fingerprint": run})
-        process_state.reset()
+        judge_state.reset()
         harvey_lab(*run_flags(memo_tasks, tmp_path / run, memo_model, word_judge))
     said = " ".join(harvey_lab("compare", tmp_path / "fp_old", tmp_path / "fp_new", "-o", tmp_path).text.split())
     assert "(fp_new), not deepseek-v4-flash (fp_old)" in said

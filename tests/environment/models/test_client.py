@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from harvey_lab.models.apis import APIS
-from harvey_lab.models.apis.base import Style
+from harvey_lab.models.adaptation import APIS
+from harvey_lab.models.apis import Style
 from harvey_lab.models.client import Client, forget
 from harvey_lab.models.endpoints import Endpoint, cache_request, checked_address, usual_api
 from harvey_lab.models.failures import AccountError, CallFailedError, OutageError, RejectionError, failure_of

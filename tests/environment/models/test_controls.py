@@ -5,9 +5,8 @@ import json
 
 import pytest
 
-from harvey_lab.models.blame import BlamedError, ModelBlame
+from harvey_lab.models.blame import BlamedError, Controls, ModelBlame, filler
 from harvey_lab.models.client import Client, forget
-from harvey_lab.models.controls import Controls, filler
 from harvey_lab.models.endpoints import Endpoint
 from harvey_lab.models.failures import CallFailedError, RejectionError
 from harvey_lab.models.messages import Message, Request, encode

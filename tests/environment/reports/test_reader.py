@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from harvey_lab.records.model import Work
 from harvey_lab.reports import publish
-from lab_rubric.deliverables import Deliverable
+from lab_rubric.criteria import Deliverable
 from parse_doc import markup, parse
 from support.browser import PHONE
 from support.run_folders import FINGERPRINT, add_rollout, criterion, start_run

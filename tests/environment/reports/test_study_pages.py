@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from harvey_lab.records.model import Cost, Work
 from harvey_lab.reports import publish, write_comparison
 from harvey_lab.reports.leaderboard import build_leaderboard, write_leaderboard
-from lab_rubric.deliverables import Deliverable
+from lab_rubric.criteria import Deliverable
 from lab_rubric.results import Spend
 from support.browser import DESKTOP, PHONE
 from support.run_folders import FINGERPRINT, add_rollout, add_unscored, criterion, start_run

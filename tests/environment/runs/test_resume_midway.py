@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
+from harvey_lab.models.failures import ends_in_a_call
 from harvey_lab.records.folder import RunFolder
-from harvey_lab.rollout.text_calls import ends_in_a_call
 from support.command_line import episodes, harvey_lab, records, run_flags, start
 from support.model import ScriptedModel, Turn, call, fail, play, say
 from support.processes import wait_until

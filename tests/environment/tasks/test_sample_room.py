@@ -6,7 +6,7 @@ import pytest
 from harvey_lab.tasks.sources import open_source
 from harvey_lab.tasks.sources.sample_room import generate_room
 from lab_rubric.checks import Checks
-from lab_rubric.deliverables import Deliverable
+from lab_rubric.criteria import Deliverable
 from parse_doc import parse_bytes
 from support.task_files import store_first
 

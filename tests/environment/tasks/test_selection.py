@@ -1,6 +1,6 @@
 import pytest
 
-from harvey_lab.cli.task_flags import TaskFlags
+from harvey_lab.cli.options import TaskFlags
 from harvey_lab.errors import InputError
 from harvey_lab.tasks.selection import Selection, select
 from harvey_lab.tasks.sources import open_source

@@ -10,7 +10,7 @@ from harvey_lab.sandboxes.collection import CollectRequest
 from harvey_lab.scoring.grading import grade
 from harvey_lab.settings import JudgeSettings, SandboxSettings
 from harvey_lab.tasks.sources import open_source
-from lab_rubric.deliverables import Deliverable
+from lab_rubric.criteria import Deliverable
 from parse_doc import Options, parse
 from support.sandboxes import launcher_of
 from support.skills import SAMPLES, VENDOR_DRAFT, make_docx, redline

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from harvey_lab.records.analyses import Rate
 from harvey_lab.reports.notices import Notice
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 from lab_rubric.results import Spend, Verdict
 
 LEAST_KAPPA = 0.6

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from itertools import cycle
 
 from harvey_lab.analysis.submissions import Submission
-from lab_rubric.criteria import Criterion, Rubric
-from lab_rubric.deliverables import Deliverable
+from lab_rubric.criteria import Criterion, Deliverable, Rubric
 from lab_rubric.results import CriterionResult, Spend
 from lab_rubric.text import templates
 

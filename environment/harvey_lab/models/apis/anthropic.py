@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from harvey_lab.models.apis.base import MARKS, Api, Style, failure_in, new_call_id, reply_in, with_list
+from harvey_lab.models.apis import MARKS, Api, Style, failure_in, new_call_id, reply_in, with_list
 from harvey_lab.models.failures import CallFailedError, OutageError
 from harvey_lab.models.messages import Finish, Json, Message, Reply, Request, ToolCall, json_object, objects
 from lab_rubric.text import clean

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from harvey_lab.models.apis.base import MARKS, Api, Style, failure_in, new_call_id, reply_in, with_list
+from harvey_lab.models.apis import MARKS, Api, Style, failure_in, new_call_id, reply_in, with_list
 from harvey_lab.models.failures import OutageError
 from harvey_lab.models.messages import Finish, Json, Message, Reply, Request, ToolCall, an_object, encode, objects
 from lab_rubric.text import clean

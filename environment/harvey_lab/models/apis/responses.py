@@ -1,6 +1,6 @@
 """OpenAI's Responses API. Nothing is stored at the provider, so reasoning travels with the history, encrypted."""
 
-from harvey_lab.models.apis.base import Api, Style, failure_in, new_call_id, reply_in, with_list
+from harvey_lab.models.apis import Api, Style, failure_in, new_call_id, reply_in, with_list
 from harvey_lab.models.failures import OutageError
 from harvey_lab.models.messages import Finish, Json, Message, Reply, Request, ToolCall, objects
 from lab_rubric.text import clean

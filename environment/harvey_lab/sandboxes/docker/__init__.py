@@ -12,11 +12,10 @@ from typing import Any
 
 from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
 from harvey_lab.files import cache_dir
-from harvey_lab.sandboxes.connection import Channel, Diagnosis, Mount
+from harvey_lab.sandboxes.connection import MB, Channel, Diagnosis, Limits, Mount
 from harvey_lab.sandboxes.docker.engine import Engine, EngineError, in_thread
 from harvey_lab.sandboxes.docker.image import Image, Recipe, ensure_image, pull_image
 from harvey_lab.sandboxes.docker.reaper import OWNER_LABEL, Reaper, remove_abandoned
-from harvey_lab.sandboxes.facts import MB, Limits
 from harvey_lab.sandboxes.launcher import Launcher, server_command
 from harvey_lab.settings import SandboxSettings
 

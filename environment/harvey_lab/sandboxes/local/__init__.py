@@ -15,8 +15,7 @@ from typing import Self
 
 from harvey_lab.cache import distrust, is_intact
 from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
-from harvey_lab.sandboxes.connection import Channel, Diagnosis, Mount
-from harvey_lab.sandboxes.facts import Limits
+from harvey_lab.sandboxes.connection import Channel, Diagnosis, Limits, Mount
 from harvey_lab.sandboxes.launcher import AGENT_UID, Launcher, server_command
 from harvey_lab.sandboxes.local.cgroups import OUT_OF_MEMORY, find_cgroups, new_name
 from harvey_lab.sandboxes.local.runtime import VENV, file_system, prepare_runtime

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from shlex import join, quote
 
-from harvey_lab.sandboxes.facts import MB, Limits
+from harvey_lab.sandboxes.connection import MB, Limits
 
 _ROOT = Path("/sys/fs/cgroup")
 _CONTROLLERS = ("memory", "pids", "cpu")

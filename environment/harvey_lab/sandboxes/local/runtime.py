@@ -25,7 +25,7 @@ from filelock import FileLock
 from harvey_lab.cache import RUNTIMES, is_intact, prune, publish, use
 from harvey_lab.errors import SandboxUnavailableError
 from harvey_lab.files import cache_dir
-from harvey_lab.sandboxes.facts import MB, Limits
+from harvey_lab.sandboxes.connection import MB, Limits
 from lab_tools import layout
 from lab_tools.inventory import PACKAGES, folder_digest
 

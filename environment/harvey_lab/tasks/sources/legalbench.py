@@ -10,9 +10,8 @@ from pathlib import Path
 
 from harvey_lab.errors import InputError
 from harvey_lab.tasks.faults import Fault, Faults, refuse
-from harvey_lab.tasks.files import path_problem, read_text
+from harvey_lab.tasks.files import path_problem, read_text, render_prompt
 from harvey_lab.tasks.model import AnswerTask, Documents, LabTask
-from harvey_lab.tasks.prompts import render_prompt
 from harvey_lab.tasks.sources.hub import download, load_local, local_splits
 from harvey_lab.tasks.sources.source import Source
 from harvey_lab.tasks.store import store_contents

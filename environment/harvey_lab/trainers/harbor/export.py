@@ -20,15 +20,14 @@ from harvey_lab.errors import InputError
 from harvey_lab.files import link_or_copy, write_atomic
 from harvey_lab.models.address import Judge
 from harvey_lab.models.prices import Prices
+from harvey_lab.sandboxes.connection import Limits
 from harvey_lab.sandboxes.docker.image import NETWORK_VARIABLE, Recipe
-from harvey_lab.sandboxes.facts import Limits
-from harvey_lab.scoring.exclusions import check_exclusions
-from harvey_lab.scoring.preflight import called_judges
-from harvey_lab.scoring.quote_sources import missing_sources
+from harvey_lab.scoring.preflight import called_judges, missing_sources
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.export import assignment
 from harvey_lab.tasks.faults import refuse
 from harvey_lab.tasks.model import DeliverableTask, StoredTask
+from harvey_lab.tasks.selection import check_exclusions
 from harvey_lab.tasks.skill import Skill, load_skill
 from harvey_lab.tasks.sources import Source
 from harvey_lab.trainers.harbor.verifier import GradingJob, portable

@@ -24,7 +24,7 @@ from harvey_lab.scoring.collect import collect_from
 from harvey_lab.scoring.score import try_scoring
 from harvey_lab.settings import Settings, parse_settings
 from harvey_lab.tasks.model import DeliverableTask, Documents, StoredTask
-from lab_rubric.frozen import Frozen
+from lab_rubric import Frozen
 from lab_tools import layout
 
 LOGS = RolloutFolder(Path("/logs/verifier"))

@@ -1,4 +1,4 @@
-"""All the judge calls of one rollout: their limits, retries and cost, and whose fault a lasting failure is."""
+"""Makes the judge calls of one rollout: their limits, retries and cost, and whose fault a lasting failure is."""
 
 import asyncio
 import time
@@ -11,15 +11,22 @@ from urllib.parse import urlsplit
 from pydantic import JsonValue
 
 from harvey_lab.models.address import Judge
-from harvey_lab.models.blame import BlamedError, FirewallError, SizeError, retried, settle
+from harvey_lab.models.blame import BlamedError, FirewallError, SizeError, filler, retried, settle
 from harvey_lab.models.budget import Budget, JudgeBudget, paid_call
-from harvey_lab.models.controls import filler
 from harvey_lab.models.failures import AccountError, CallFailedError, OutageError, RejectionError, TruncationError
 from harvey_lab.models.messages import Message, Reply, Request
 from harvey_lab.models.prices import Prices
 from harvey_lab.records.journal import Answer, Journal, content_key
-from harvey_lab.scoring.judge.process_state import per_process, shared_limit, shared_memo
-from harvey_lab.scoring.judge.state import JudgeState, WarmUp, read_key, retry_waits, try_judges
+from harvey_lab.scoring.judge_state import (
+    JudgeState,
+    WarmUp,
+    per_process,
+    read_key,
+    retry_waits,
+    shared_limit,
+    shared_memo,
+    try_judges,
+)
 from harvey_lab.settings import JudgeSettings
 from lab_rubric.errors import BudgetSpentError, JudgeError, JudgeRefusedError, TooLongError
 from lab_rubric.prompting import fenced_texts, guidance, refilled

@@ -1,4 +1,4 @@
-"""Serve a rollout's tools over MCP, as streamable HTTP on loopback behind a bearer token. Each call is a turn."""
+"""Serves a rollout's tools over MCP, as streamable HTTP on loopback behind a bearer token. Each call is a turn."""
 
 import asyncio
 import contextvars

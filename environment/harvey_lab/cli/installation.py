@@ -1,5 +1,7 @@
-"""`harvey-lab doctor` checks what a run needs, and on request tries the model and the judges."""
+"""The commands that look after an installation: `doctor`, `settings`, `image` and `cache`."""
 
+import json
+import math
 import os
 from collections.abc import Callable
 from functools import partial
@@ -9,8 +11,7 @@ import typer
 from typer import Option
 
 from harvey_lab.cli import options
-from harvey_lab.cli.messages import safe_to_print, warn
-from harvey_lab.cli.task_flags import Split
+from harvey_lab.cli.options import Split, safe_to_print, warn
 from harvey_lab.errors import InputError, LabError
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ async def _try_model(address: "ModelAddress", settings: "Settings") -> str:
 
 async def _try_judge(name: str, judge: "Judge", settings: "Settings") -> str:
     from harvey_lab.models.client import TRIAL
-    from harvey_lab.scoring.judge.state import JudgeState, try_judge
+    from harvey_lab.scoring.judge_state import JudgeState, try_judge
 
     state = JudgeState(name, judge)
     reply = await try_judge(state, settings)
@@ -126,3 +127,118 @@ def _report(name: str, check: Callable[[], str]) -> bool:
 
 def _line(status: str, name: str, text: str) -> None:
     print(f"{status:<8} {name:<10} " + safe_to_print(text).replace("\n", "\n" + " " * 20))
+
+
+def settings() -> None:
+    """List the settings that --set and -a take, with their defaults."""
+    from harvey_lab.settings import Settings
+
+    defaults = Settings().model_dump(mode="json")
+    for name, field in Settings.model_fields.items():
+        print(f"{name} = {json.dumps(defaults[name])}\n    {field.description}")
+
+
+image_app = typer.Typer(help="Build the Docker image that sandboxes run.", no_args_is_help=True)
+
+
+@image_app.command()
+def build(
+    tag: Annotated[
+        list[str] | None,
+        Option("--tag", "-t", help="Another name for the image. One with no :TAG gets the content hash."),
+    ] = None,
+    push: Annotated[bool, Option("--push", help="Push each --tag to its registry.")] = False,
+    base: Annotated[
+        str | None,
+        Option(help="A Debian image to build on. Default: $HARVEY_LAB_IMAGE_BASE, else bookworm-slim."),
+    ] = None,
+    network: Annotated[
+        str | None, Option(help="The build's network, such as host. Default: $HARVEY_LAB_BUILD_NETWORK.")
+    ] = None,
+    platform: Annotated[str | None, Option(help="Such as linux/amd64, to push from an Arm machine.")] = None,
+    no_cache: Annotated[bool, Option("--no-cache", help="Build every layer again.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Hide the build's output.")] = False,
+) -> None:
+    """Build the image unless the engine has it, and print its names."""
+    from harvey_lab.sandboxes.docker.engine import Engine
+    from harvey_lab.sandboxes.docker.image import Recipe, ensure_image, push_image, tag_image
+
+    def say(line: str) -> None:
+        typer.echo(line, err=True)
+
+    if push and not tag:
+        raise InputError("--push needs a name in a registry: add --tag REGISTRY/NAME.")
+    engine = Engine.connect()
+    recipe = Recipe.installed(base, platform)
+    ensure_image(engine, recipe, say, network=network, fresh=no_cache, log=None if quiet else say)
+    typer.echo(recipe.tag)
+    for wanted in tag or ():
+        name = tag_image(engine, recipe, wanted)
+        if push:
+            say(f"Pushing {name}.")
+            push_image(engine, name)
+        typer.echo(name)
+
+
+cache_app = typer.Typer(help="Show and prune the cache.")
+
+_DEFAULT_DAYS = 30
+
+
+@cache_app.callback(invoke_without_command=True)
+def _show_by_default(context: typer.Context) -> None:
+    if context.invoked_subcommand is None:
+        show()
+
+
+@cache_app.command()
+def show() -> None:
+    """List what the cache holds, and its size."""
+    from rich.console import Console
+    from rich.filesize import decimal
+
+    from harvey_lab.cache import PARTS, disk_bytes
+    from harvey_lab.files import cache_dir
+    from harvey_lab.reports.terminal import print_table
+
+    sizes = {part: disk_bytes(part.entries()) for part in PARTS}
+    rows = [(f"{part.name}/", part.holds, decimal(size)) for part, size in sizes.items()]
+    print_table(Console(), ("Folder", "Holds", "Size"), rows, text=2)
+    print(f"\n{decimal(sum(sizes.values()))} in {cache_dir()}. `harvey-lab cache prune` removes what is not in use.")
+
+
+@cache_app.command()
+def prune(
+    older_than: Annotated[
+        float | None, Option(metavar="DAYS", min=0, help=f"Unused for this long. By default, {_DEFAULT_DAYS}.")
+    ] = None,
+    everything: Annotated[bool, Option("--all", help="However lately it was used.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would go, and remove nothing.")] = False,
+) -> None:
+    """Remove what has not been used lately. Whatever a running process may need is kept."""
+    from rich.filesize import decimal
+
+    from harvey_lab import cache
+    from harvey_lab.files import cache_dir
+
+    if everything and older_than is not None:
+        raise InputError("Give --all or --older-than, not both.")
+    if older_than is not None and not math.isfinite(older_than):
+        raise InputError(f"--older-than takes a number of days, not {older_than}.")
+    days = 0 if everything else _DEFAULT_DAYS if older_than is None else older_than
+    if not cache_dir().is_dir():
+        print(f"There is no cache in {cache_dir()}.")
+        return
+    entries = [entry for part in cache.PARTS for entry in part.entries()]
+    before = cache.disk_bytes(entries)
+    if dry_run:
+        stale = set(cache.stale_entries(cache.PARTS, days))
+        for entry in sorted(stale):
+            print(entry)
+        entries = [entry for entry in entries if entry not in stale]
+    else:
+        cache.prune(cache.PARTS, days)
+    left = cache.disk_bytes(entries)
+    print(f"{'Would free' if dry_run else 'Freed'} {decimal(max(before - left, 0))}, leaving {decimal(left)}.")
+    if running := cache.processes_using_cache():
+        print(f"Processes using the cache: {running}. All that was used since the first of them began is kept.")
