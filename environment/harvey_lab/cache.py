@@ -194,7 +194,7 @@ def locked(path: Path) -> BaseAsyncFileLock:
     return AsyncFileLock(path, run_in_executor=False)
 
 
-def publish(partial: Path, folder: Path, hashes: Mapping[str, str] | None = None) -> None:
+def move_in_and_seal(partial: Path, folder: Path, hashes: Mapping[str, str] | None = None) -> None:
     """Make `partial` readable by all, whatever the umask, move it to `folder` and seal it. Needs the folder's lock."""
     for parent, _, names in os.walk(partial):
         os.chmod(parent, 0o755)

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from harvey_lab import cache as seals
-from harvey_lab.cache import publish
+from harvey_lab.cache import move_in_and_seal
 from harvey_lab.errors import SandboxLostError
 from harvey_lab.sandboxes.choice import get_launcher
 from harvey_lab.sandboxes.collection import CollectRequest, collect_folder
@@ -123,17 +123,17 @@ async def test_damage_during_a_rollout_is_an_error_and_not_the_agents_corrupt_fi
 
 def test_mending_keeps_the_folder_that_sandboxes_have_mounted(cache):
     folder = cache / "texts/set"
-    publish(write_files(cache / "partial", FILES), folder)
+    move_in_and_seal(write_files(cache / "partial", FILES), folder)
     mounted = os.open(folder / "deep", os.O_RDONLY)
     (folder / "deep/b.txt").rename(folder / "deep/stray.txt")
     assert not seals.is_intact(folder)
-    publish(write_files(cache / "partial", FILES), folder)
+    move_in_and_seal(write_files(cache / "partial", FILES), folder)
     assert os.listdir(mounted) == ["b.txt"] and seals.is_intact(folder)
     os.close(mounted)
 
 
 def test_a_cache_whose_times_were_lost_in_a_copy_is_intact_and_read_only_once(cache, monkeypatch):
-    publish(write_files(cache / "partial", FILES), folder := cache / "texts/set")
+    move_in_and_seal(write_files(cache / "partial", FILES), folder := cache / "texts/set")
     age(cache, 3)
     seals._seals.clear()
     assert seals.is_intact(folder)

@@ -35,7 +35,6 @@ FAILURES_IN_A_ROW = 3
 """Jobs that get no answer at all, after which the judge is taken to be down."""
 CHARS_A_TOKEN = 4
 REPLY_TOKENS = 200
-_OWN_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 Result = TypeVar("Result")
 
@@ -109,7 +108,7 @@ class PaidAnalysis:
 
     def _set_cap(self, forecast: Spend, spent: float, are_new: bool) -> None:
         if forecast.dollars is None:
-            is_hosted = any(judge.host not in _OWN_MACHINE for judge in self.settings.panel)
+            is_hosted = not all(judge.is_on_this_machine for judge in self.settings.panel)
             if self.terms.max_cost is not None or (is_hosted and forecast.input_tokens > UNPRICED_TOKENS):
                 raise InputError(
                     "The cost cannot be capped, since the judge's price is unknown. Give it with --prices."

@@ -109,7 +109,7 @@ def key_variable(cloud: Cloud, api: ApiChoice) -> str:
     return next(filter(_first_set, [*claudes, *CLOUDS[cloud].keys]), "")
 
 
-def usual_api(model: str, base_url: str) -> ApiChoice:
+def api_for_family(model: str, base_url: str) -> ApiChoice:
     """Choose the API that a model's family needs. It stays `auto` for a deployment's name, which tells nothing."""
     path = urlsplit(base_url).path
     if family(model).startswith("claude") or path.endswith("/anthropic/v1") or model.startswith("arn:"):

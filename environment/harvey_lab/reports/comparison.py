@@ -15,7 +15,7 @@ from harvey_lab.reports.estimates import TAIL, TINY, Estimate, cohens_kappa, dif
 from harvey_lab.reports.figures import BALANCED, MEASURES, Measure, balanced_mean, scale_measure, task_means
 from harvey_lab.reports.notices import Notice, note, warning
 from harvey_lab.reports.outcomes import BareVerdict, Outcome, by_criterion, by_task, with_scores
-from harvey_lab.reports.pages import render, write_file
+from harvey_lab.reports.pages import render_page, write_file
 from harvey_lab.reports.standings import Side, Standing, folder_names, read_side, with_frontier
 from harvey_lab.reports.wording import (
     counted,
@@ -249,7 +249,9 @@ def save_comparison(
         "criteria": [dict(split) for split in comparison.criteria],
         "reasons": _reasons(comparison.criteria[: MOST_REASONS // len(sides)], sides),
     }
-    page = render("compare.html", ["chart.js", "compare.js"], comparison=comparison, data=data, preferences=preferences)
+    page = render_page(
+        "compare.html", ["chart.js", "compare.js"], comparison=comparison, data=data, preferences=preferences
+    )
     write_file(output / "compare.html", page)
 
 

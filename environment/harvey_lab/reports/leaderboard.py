@@ -16,7 +16,7 @@ from harvey_lab.reports.estimates import Estimate
 from harvey_lab.reports.figures import Figures, break_down
 from harvey_lab.reports.notices import fingerprint_changes, is_baseline, served_judge_changed, served_models
 from harvey_lab.reports.outcomes import grouped
-from harvey_lab.reports.pages import render, write_file
+from harvey_lab.reports.pages import render_page, write_file
 from harvey_lab.reports.standings import Side, Standing, folder_names, read_run, with_frontier
 from harvey_lab.reports.wording import counted, fingerprint_differences
 from lab_rubric import Frozen
@@ -143,7 +143,7 @@ def build_leaderboard(
 
 def write_leaderboard(leaderboard: Leaderboard, folder: Path) -> None:
     write_file(folder / "leaderboard.json", [leaderboard.model_dump_json(indent=2), "\n"])
-    write_file(folder / "index.html", render("leaderboard.html", ["chart.js"], leaderboard=leaderboard))
+    write_file(folder / "index.html", render_page("leaderboard.html", ["chart.js"], leaderboard=leaderboard))
 
 
 def _digest(value: object) -> str:

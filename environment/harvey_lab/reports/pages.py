@@ -30,7 +30,7 @@ _DEEPEST = 32
 _TYPED_ASTERISKS = re.compile(r"\[\*+\]|\*\\\*")
 
 
-def render(template: str, scripts: list[str], **context: object) -> Iterator[str]:
+def render_page(template: str, scripts: list[str], **context: object) -> Iterator[str]:
     """Give the page in pieces, so that a large one is never held whole."""
     pages = templates("harvey_lab.reports", "templates", autoescape=True, lstrip_blocks=True)
     pages.globals.update(say=wording, columns=columns, embed=embed)

@@ -24,7 +24,7 @@ from harvey_lab.reports.costs import add_up
 from harvey_lab.reports.figures import SCALES
 from harvey_lab.reports.notices import is_gated, signs_in
 from harvey_lab.reports.outcomes import Outcome, by_criterion, by_task
-from harvey_lab.reports.pages import embed, markdown_blocks, render, write_file
+from harvey_lab.reports.pages import embed, markdown_blocks, render_page, write_file
 from harvey_lab.reports.summary import Summary
 from harvey_lab.reports.wording import FINISHED, counted, describe_ending, without_json
 from lab_rubric.reward import PENALTY_CHARS, RewardSettings, earned
@@ -307,7 +307,7 @@ def write_report(
         "finished": FINISHED,
         "scales": {name: label for name, (label, _) in SCALES.items()},
     }
-    page = render(
+    page = render_page(
         "report.html",
         _SCRIPTS,
         summary=summary,

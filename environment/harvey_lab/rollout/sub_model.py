@@ -72,7 +72,7 @@ class SubModel:
     """One rollout's sub-model. A prompt's own fault is a `Failed`; any other failure raises, and ends the attempt."""
 
     def __init__(self, settings: Settings, ledger: Ledger, path: Path | None) -> None:
-        """Blocks on `path`, where answers are saved. Raises `InputError` if a named sub-model lacks its key."""
+        """Read the answers saved in `path`, which blocks. Raises `InputError` if a named sub-model lacks its key."""
         self.turn = 0
         self.calls: Counter[int] = Counter()
         """By turn. A resumed rollout asks again, so a saved answer counts when it is asked for, as it did before."""

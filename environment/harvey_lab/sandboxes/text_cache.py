@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from harvey_lab.cache import is_intact, is_trusted, locked, publish, use
+from harvey_lab.cache import is_intact, is_trusted, locked, move_in_and_seal, use
 from harvey_lab.errors import SandboxLostError, SandboxUnavailableError
 from harvey_lab.files import cache_dir, file_hash, link_or_copy, write_atomic, write_in_thread
 from harvey_lab.sandboxes.connection import Starter, connect
@@ -189,7 +189,7 @@ class _TextSet:
                 sizes[name] = json.loads(text.with_suffix(".json").read_bytes())[1]
         (partial / SIZES).write_text(json.dumps(sizes))
         (partial / UNREADABLE).write_text(json.dumps(unreadable))
-        publish(partial, folder)
+        move_in_and_seal(partial, folder)
 
 
 def _is_whole(text: Path) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from harvey_lab.cache import is_intact, publish, use
+from harvey_lab.cache import is_intact, move_in_and_seal, use
 from harvey_lab.errors import InputError
 from harvey_lab.files import cache_dir, file_hash
 from harvey_lab.tasks.files import TASK_FILE, is_litter, path_problem, read_markdown, real_path
@@ -63,7 +63,7 @@ class Skill:
             if not is_intact(folder):
                 shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
                 self.copy_to(partial)
-                publish(partial, folder)
+                move_in_and_seal(partial, folder)
         return folder
 
 

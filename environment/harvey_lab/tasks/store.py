@@ -26,7 +26,7 @@ from typing import BinaryIO
 from filelock import FileLock
 from pydantic import BaseModel, Field
 
-from harvey_lab.cache import is_intact, publish, seal, use
+from harvey_lab.cache import is_intact, move_in_and_seal, seal, use
 from harvey_lab.errors import InputError
 from harvey_lab.files import cache_dir, file_hash, regular_files, write_atomic
 from harvey_lab.tasks.files import DocumentFile, is_litter
@@ -175,7 +175,7 @@ def _copy_in(root: Path, key: str, openers: Mapping[str, Callable[[], BinaryIO]]
             use(manifest := root / "manifests" / f"{digest}.json")
             write_atomic(manifest, _canonical(hashes))
             if not _intact(root, digest):
-                publish(staging, root / "documents" / digest, hashes)
+                move_in_and_seal(staging, root / "documents" / digest, hashes)
         return _load_documents(root, digest)
     finally:
         shutil.rmtree(staging, ignore_errors=True)

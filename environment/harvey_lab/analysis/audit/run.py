@@ -26,7 +26,7 @@ from harvey_lab.analysis.submissions import Submissions, shuffle_key
 from harvey_lab.errors import InputError
 from harvey_lab.records.analyses import Rate
 from harvey_lab.records.journal import Journal, content_key
-from harvey_lab.reports.pages import render, write_file
+from harvey_lab.reports.pages import render_page, write_file
 from harvey_lab.reports.terminal import print_notices, print_table, say
 from harvey_lab.reports.wording import NO_FIGURE, counted, money, number, percent
 from harvey_lab.scoring.collect import document_texts
@@ -199,7 +199,7 @@ def _publish(request: AuditRequest, audit: Audit) -> None:
     write_file(output / "audit.json", [audit.model_dump_json(indent=2)])
     report = quote(Path(os.path.relpath(run / "report.html", output)).as_posix())
     shown = {"titles": TITLES, "commands": commands, "report": report, "already": sum(map(len, already.values()))}
-    write_file(output / "audit.html", render("audit.html", [], audit=audit, tolerance=TOLERANCE, **shown))
+    write_file(output / "audit.html", render_page("audit.html", [], audit=audit, tolerance=TOLERANCE, **shown))
 
 
 def print_audit(audit: Audit, output: Path, console: Console) -> None:

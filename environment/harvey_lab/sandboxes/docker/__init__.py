@@ -146,7 +146,7 @@ class DockerLauncher(Launcher):
     name = "docker"
 
     def __init__(self, engine: Engine, image: Image) -> None:
-        """Blocks."""
+        """Ask the engine which limits it can keep, and remove abandoned containers. Blocks."""
         self.engine = engine
         self._image = image
         self.identity = self.name if image.content else image.id

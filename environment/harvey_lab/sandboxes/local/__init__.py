@@ -61,7 +61,7 @@ class LocalLauncher(Launcher):
     name = "local"
 
     def __init__(self, bwrap: str) -> None:
-        """Blocking."""
+        """Prepare the runtime, and find which limits this machine can keep. Blocks."""
         self._uids = _spare_uids()
         runtime = prepare_runtime(other_user=bool(self._uids))
         self._cgroups = find_cgroups(Limits())

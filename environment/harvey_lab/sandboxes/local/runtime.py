@@ -22,7 +22,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from harvey_lab.cache import RUNTIMES, is_intact, prune, publish, use
+from harvey_lab.cache import RUNTIMES, is_intact, move_in_and_seal, prune, use
 from harvey_lab.errors import SandboxUnavailableError
 from harvey_lab.files import cache_dir
 from harvey_lab.sandboxes.connection import MB, Limits
@@ -76,7 +76,7 @@ def prepare_runtime(*, other_user: bool) -> Runtime:
             _compile_standard_library()
             if copy_python:
                 _copy_python(partial, mounts)
-            publish(partial, folder)
+            move_in_and_seal(partial, folder)
             prune([RUNTIMES], _UNUSED_DAYS)
     if copy_python:
         mounts = {PYTHON_HOME: folder / "python"}

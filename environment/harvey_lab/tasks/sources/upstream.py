@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from harvey_lab.cache import is_intact, publish, remove, use
+from harvey_lab.cache import is_intact, move_in_and_seal, remove, use
 from harvey_lab.errors import InputError
 from harvey_lab.files import cache_dir, write_atomic
 from harvey_lab.models.passwords import masked
@@ -110,7 +110,7 @@ class UpstreamSource(Source):
             write_atomic(self._clone / "info" / "sparse-checkout", patterns)
             self._git(f"--work-tree={partial}", "read-tree", "-mu", self._find_commit(self._commit))
             if (partial / "tasks" / area).is_dir():
-                publish(partial / "tasks" / area, folder)
+                move_in_and_seal(partial / "tasks" / area, folder)
 
         if not is_intact(folder):
             self._with_clone(check_out)
