@@ -97,6 +97,19 @@ def test_a_killed_review_finds_every_fact_and_pays_twice_only_for_calls_in_fligh
     assert room.findings[0].clause not in row
 
 
+def test_the_code_in_the_agents_guide_finds_every_fact(tmp_path):
+    room = generate_room(60)
+    with (
+        reader_of(room) as sub,
+        open_rollout(room.write(tmp_path / "room"), sandbox="local", sub_model=named(sub)) as rollout,
+    ):
+        (path,) = re.findall(r"/workspace/skills/data-room/\S+md", rollout.messages[0]["content"])
+        for code in re.findall(r"(?s)```python\n(.*?)```", rollout.call("read", {"file_path": path})):
+            assert "exit code" not in rollout.call("bash", {"command": script(code)})
+        found = rollout.call("read", {"file_path": "findings-control.json"})
+    assert all(each.reference in found for each in room.findings)
+
+
 def test_a_prompts_own_fault_is_a_failed_in_its_slot(note_task):
     def answer(request):
         if len(request.user) > 5000:

@@ -6,6 +6,8 @@ import copy
 import pytest
 
 from harvey_lab.errors import LabError, SandboxUnavailableError
+from harvey_lab.sandboxes.client import Sandbox
+from harvey_lab.sandboxes.connection import connect
 from harvey_lab.settings import SandboxSettings
 from lab_tools import frames
 from lab_tools.lab import Failed
@@ -28,6 +30,12 @@ async def test_documents_maps_every_source_to_what_read_shows(box, documents):
     for name in ("lease.docx", "documents/mail/Offer [final].eml", "broken.xlsx"):
         assert await python(box, f"print(documents[{name!r}], end='')") == await box.call("read", {"file_path": name})
     assert "TypeError" in await python(box, "documents['a'] = 'b'")
+
+
+async def test_documents_parses_where_no_cache_is_as_in_another_harnesss_container(launcher, documents, box):
+    code = "print(len(documents), documents['lease.docx'], documents['broken.xlsx'])"
+    async with Sandbox(await connect(launcher, SandboxSettings(), documents=documents.root), SandboxSettings()) as bare:
+        assert await python(bare, code) == await python(box, code)
 
 
 async def test_coverage_counts_each_character_that_was_given_out_once(launcher, documents):
