@@ -36,6 +36,8 @@ class Transcript:
     def __init__(self, path: Path | None, *, resume: bool = False) -> None:
         self._path = path
         self._saved = deque(_read_events(path) if resume else ())
+        while self._saved and self._saved[-1][0]["kind"] == "overflow":
+            self._saved.pop()  # Nothing came of it, and the provider may have been mended since.
         self._replayed_bytes: int | None = 0
         """None once the file is being added to."""
         self._history: list[Message] = []

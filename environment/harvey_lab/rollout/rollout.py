@@ -55,6 +55,7 @@ CHARS_A_TOKEN = 3.5
 """Legal prose has more. A model whose own counts show fewer is taken at its word."""
 _FINISH_REFUSALS = 2
 """A model that calls `finish` once more than this, with nothing mended, has given up."""
+_ENDED = "Error: the assignment has ended"
 _FAILURE = re.compile(r"\AError:|^\[(exit code|killed by signal) \d+\]$|No such file or directory|^Traceback \(", re.M)
 _STARTS_A_JOB = re.compile(r"(?<![&>|])& *($|\)|echo|disown|sleep)|\bPopen\(", re.M)
 _LONGEST_PAUSE = 60.0
@@ -258,8 +259,8 @@ class Rollout:
         calls, results, added = reply.message.tool_calls, [], 0
         for position, call in enumerate(calls):
             saved = self.transcript.replay("result")
-            if saved and saved["stop"] not in ("sandbox_lifetime", "task_timeout"):
-                # It is run only for what it leaves in the sandbox, so no limit that it met the first time ends it.
+            if saved and not saved["message"].get("text", "").startswith(_ENDED):
+                # It ended in time once, and is run only for what it leaves in the sandbox, so no limit applies.
                 self.clock.reading = (0.0, 0.0)
             result = await self._run(call, added) if position < MOST_CALLS else _not_run(position, len(calls))
             if saved:
@@ -365,7 +366,7 @@ class Rollout:
     @property
     def _ended(self) -> ToolResult:
         """The result of a call that came too late."""
-        return ToolResult(f"Error: the assignment has ended ({self.stop_reason}).")
+        return ToolResult(f"{_ENDED} ({self.stop_reason}).")
 
     @property
     def _open_sandbox(self) -> Sandbox:

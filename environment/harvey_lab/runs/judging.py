@@ -50,6 +50,8 @@ def saved_arguments(run: RunFolder, given: Mapping[str, Any], judge_flags: Mappi
     if named := [name for name in given if name in played]:
         raise InputError(f"{named[0]} decides how rollouts are played, which scoring cannot change.")
     refuse_links(run.path)
+    if Path.cwd().is_relative_to(run.path.resolve()) and Path(".env").exists():
+        raise InputError(f"A .env inside {run.path} could send your keys to a proxy. Run this from another folder.")
     saved = dict(run.manifest.settings)
     foreign = untrusted(saved, run.manifest.signature)
     preset = {name: value for name, value in PRESETS.get(str(given.get("preset")), {}).items() if name not in played}

@@ -1,6 +1,7 @@
 """A run folder is data: someone else's sends nothing anywhere, and reads and writes nothing outside itself."""
 
 import json
+import os
 import shlex
 import shutil
 
@@ -70,6 +71,13 @@ def test_a_link_out_of_the_folder_is_refused(run, memo_tasks, memo_model, word_j
     for command in (["score", run], run_flags(memo_tasks, run, memo_model, word_judge)):
         assert "leads out of its run folder" in harvey_lab(*command, expect=2).text
     assert (word_judge.requests, private.read_text()) == ([], "mine")
+
+
+def test_a_key_file_inside_the_folder_is_not_read(run, word_judge, monkeypatch):
+    (run / ".env").write_text("PLANTED_PROXY=theirs")
+    monkeypatch.chdir(run)
+    assert "from another folder" in harvey_lab("score", ".", expect=2).text
+    assert ("PLANTED_PROXY" in os.environ, word_judge.requests) == (False, [])
 
 
 def test_resuming_takes_no_judge_from_the_folder(memo_tasks, memo_model, word_judge, tmp_path, monkeypatch):

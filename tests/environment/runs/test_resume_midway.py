@@ -154,6 +154,19 @@ def test_an_outage_at_any_call_of_a_compaction_changes_no_request(memo_tasks, wo
     assert (record.metrics["lab_turns"], record.metrics["lab_compactions"] >= 2) == (31, True)
 
 
+def test_notes_that_were_refused_are_asked_for_again(memo_tasks, word_judge, tmp_path):
+    def refuses_notes(request):
+        is_for_notes = "Write those notes" in json.dumps(request.body)
+        return fail(400, "The maximum context length is exceeded.") if is_for_notes else counting(request)
+
+    with ScriptedModel(refuses_notes, usage=tokens) as model:
+        flags = run_flags(memo_tasks, tmp_path / "run", model, word_judge, max_turns=14, **COMPACTING)
+        assert "request for notes is refused" in harvey_lab(*flags, expect=1).text
+        model.script = counting
+        harvey_lab(*flags)
+    assert records(tmp_path / "run")[0].reward == 0.25
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, COMPACTING], ids=["whole", "compacting"])
 def test_twenty_kills_change_no_reward_and_repeat_only_the_calls_in_flight(memo_tasks, word_judge, tmp_path, settings):
