@@ -2,8 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
-from ipaddress import ip_address
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -80,13 +78,11 @@ class ModelAddress(Frozen):
     @property
     def settled_api(self) -> ApiChoice:
         """The API that was given, or the one in which a cloud serves the model."""
-        return clouds.api_for_family(self.model, self.base_url) if self.provider and self.api == "auto" else self.api
+        return clouds.usual_api(self.model, self.base_url) if self.provider and self.api == "auto" else self.api
 
     @property
     def is_on_this_machine(self) -> bool:
-        with suppress(ValueError):
-            return ip_address(self.host or "").is_loopback
-        return self.host == "localhost"
+        return self.host in ("localhost", "127.0.0.1", "::1")
 
     @property
     def variables(self) -> set[str]:

@@ -9,9 +9,11 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata, resources, util
+from ipaddress import ip_address
 from pathlib import Path
 
 from harvey_lab.errors import InputError
@@ -140,7 +142,7 @@ class HarborExport:
             _write(folder / path, _TEMPLATES.get_template(template).render(values).encode())
         networks = {
             "environment": None if self.agent_network else "none",
-            "tests": "host" if any(judge.is_on_this_machine for judge in judges) else None,
+            "tests": "host" if any(map(_is_local, judges)) else None,
         }
         for part, network in networks.items():
             if network or build_network:
@@ -206,6 +208,12 @@ def _names(requirements: Iterable[str]) -> set[str]:
 
 def _variables(judges: Iterable[Judge]) -> list[str]:
     return sorted({variable for judge in judges for variable in judge.variables})
+
+
+def _is_local(judge: Judge) -> bool:
+    with suppress(ValueError):
+        return ip_address(judge.host or "").is_loopback
+    return judge.host == "localhost"
 
 
 def _write(path: Path, content: bytes) -> None:
