@@ -153,23 +153,16 @@ def test_a_save_dir_and_a_vf_eval_folder_open_and_are_finished(name, old):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("old", ["799fae8"], indirect=True)
-def test_vf_replay_reads_a_config_that_names_a_retired_setting(old):
-    panel = ["--taskset.task.panel", json.dumps([old.judge.judge()])]
-    replay = [Path(sys.executable).with_name("vf-replay"), old.runs / "whole", "-o", old.runs / "again", "--no-rich"]
-    subprocess.run([*replay, *panel], check=True, capture_output=True)
-    scores = [episode["traces"][0]["rewards"]["lab_reward"]["score"] for episode in episodes(old.runs / "again")]
-    assert sorted(scores) == [0.25, 0.25, 0.75, 0.75]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("old", ["799fae8"], indirect=True)
-def test_vf_eval_resumes_its_own_folder(old):
-    config = old.runs / "vf/configs/resolved/eval.json"
+@pytest.mark.parametrize(("program", "name"), [("vf-replay", "whole"), ("vf-eval", "vf")])
+def test_verifiers_replays_and_resumes_from_a_config_that_names_a_retired_setting(old, program, name):
+    config = old.runs / name / "configs/resolved/eval.json"
     saved = read(config)
     saved["client"]["base_url"] = old.model.base_url
     saved["env"]["taskset"]["task"]["panel"][0]["base_url"] = old.judge.base_url
     config.write_text(json.dumps(saved))
-    subprocess.run(
-        [Path(sys.executable).with_name("vf-eval"), "@", config, "--resume"], check=True, capture_output=True
-    )
-    assert sorted(rewards(old.runs / "vf")) == [0.25, 0.25, 0.75, 0.75]
+    output, arguments = old.runs / name, ["@", config, "--resume"]
+    if program == "vf-replay":
+        output, arguments = old.runs / "again", [output, "-o", old.runs / "again", "--no-rich"]
+    subprocess.run([Path(sys.executable).with_name(program), *arguments], check=True, capture_output=True)
+    scores = [episode["traces"][0]["rewards"]["lab_reward"]["score"] for episode in episodes(output)]
+    assert (sorted(scores), len(old.judge.requests) >= 8) == ([0.25, 0.25, 0.75, 0.75], True)
