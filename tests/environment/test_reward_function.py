@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
-from harvey_lab import load_environment, open_rollout, score_folder
+from harvey_lab import InputError, load_environment, open_rollout, score_folder
 from support.command_line import harvey_lab, records, run_flags
 from support.episodes import one_episode
+from support.task_files import write_files
 
 SHAPES = """
 def halved(record):
@@ -53,3 +54,7 @@ def test_its_failure_is_an_error_that_keeps_the_verdicts(shapes, memo_tasks, mem
 def test_one_that_cannot_be_loaded_is_refused_before_a_model_is_paid(memo_tasks, memo_model, word_judge, tmp_path):
     flags = run_flags(memo_tasks, tmp_path / "run", memo_model, word_judge, reward_function="nowhere:reward")
     assert ("No module named 'nowhere'" in harvey_lab(*flags, expect=2).text, memo_model.requests) == (True, [])
+    settings = word_judge.settings(sandbox="local", reward_function="nowhere:reward")
+    with pytest.raises(InputError, match="No module named 'nowhere'"):
+        score_folder(write_files(tmp_path / "work", {"memo.md": "rent"}), "law/memo", tasks=memo_tasks, **settings)
+    assert word_judge.requests == []

@@ -378,6 +378,7 @@ async def score_folder_async(
     if not Path(folder).is_dir():
         raise InputError(f"{folder} is not a folder.")
     stored = await asyncio.to_thread(open_task, os.fspath(task), tasks, split)
+    await check_ready([stored.task], settings, judging=False)
     parsed = await collect_from(Path(folder), stored, settings)
     return await score_work(stored, Work(**dict(parsed)), settings, Journal())
 
