@@ -21,6 +21,7 @@ from harvey_lab.models.address import Judge, ModelAddress
 from harvey_lab.sandbox_names import OWN_MACHINE
 from harvey_lab.settings import Settings
 
+_SINKS = ("/dev/null", "/dev/full")
 _OUR_NAMES = re.compile(r"run\.|rollouts|configs|traces\.|stop\.|summary\.|judge-dollars|audit|explain|\.lock")
 
 
@@ -89,7 +90,8 @@ def refuse_links(folder: Path) -> None:
     entries = [entry for entry in os.scandir(folder) if _OUR_NAMES.match(entry.name)]
     while entries:
         entry = entries.pop()
-        if entry.is_symlink() and (entry.is_dir() or not Path(os.path.realpath(entry)).is_relative_to(root)):
+        target = Path(os.path.realpath(entry)) if entry.is_symlink() else None
+        if target and str(target) not in _SINKS and (entry.is_dir() or not target.is_relative_to(root)):
             raise InputError(
                 f"{entry.path} is a link that leads out of its run folder, or to a folder. Copy its target in."
             )
