@@ -12,7 +12,7 @@ MARKS = ["{++", "++}", "{--", "--}", "[Ann]", "{>>", "<<}", "**", "_", "\\", "\n
 @quick
 @given(st.lists(st.sampled_from(MARKS) | st.text(max_size=2)).map("".join))
 def test_the_readings_follow_the_text_line_for_line(text):
-    whole = searchable(text)
+    whole = searchable(text, "a.txt")
     assert whole.startswith(text) and (whole.count("\n") + 1) % (text.count("\n") + 1) == 0
 
 

@@ -6,7 +6,7 @@ from io import FileIO
 
 from lab_tools import layout
 from lab_tools.errors import ToolError
-from lab_tools.paths import expanded, locate
+from lab_tools.paths import expanded, locate, spelt_otherwise
 
 _LARGEST_EDIT = 64 << 20
 _MADE_WITH = {".docx": "python-docx", ".xlsx": "openpyxl"}
@@ -45,7 +45,10 @@ class Files:
             raise ToolError(f"{path} is not a regular file.")
 
     def write(self, file_path: str, content: str) -> str:
-        path = _writable(layout.absolute(expanded(file_path)))
+        path = layout.absolute(expanded(file_path))
+        if not os.path.exists(path) and os.path.relpath(path, layout.OUTPUT) not in self.deliverables:
+            path = spelt_otherwise(path) or path
+        path = _writable(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         data = content.encode(errors="replace")
         with self.open(path, os.O_WRONLY | os.O_CREAT) as file:

@@ -24,13 +24,13 @@ def expanded(path: str) -> str:
 def locate(path: str) -> str:
     """Find an existing file or folder: in the workspace, else among the documents, else in the output folder."""
     places = [os.path.join(folder, expanded(path)) for folder in (layout.WORKSPACE, layout.DOCUMENTS, layout.OUTPUT)]
-    found = next(filter(os.path.exists, places), None) or next(filter(None, map(_spelt_otherwise, places)), None)
+    found = next(filter(os.path.exists, places), None) or next(filter(None, map(spelt_otherwise, places)), None)
     if found is None:
         raise ToolError(f"{path} was not found. `glob` lists the files that exist.")
     return found
 
 
-def _spelt_otherwise(path: str) -> str | None:
+def spelt_otherwise(path: str) -> str | None:
     """Find the one path that differs from this only in its style of quotation marks, dashes, spaces or accents."""
     from lab_tools.words import as_typed
 
@@ -88,6 +88,8 @@ def name_filter(root: str, pattern: str) -> Callable[[str], bool]:
     if pattern.startswith("!"):
         is_excluded = name_filter(root, pattern[1:])
         return lambda path: not is_excluded(path)
+    if re.fullmatch(r"\*\.\w+(?:[, ]+\*\.\w+)+", pattern):
+        pattern = f"{{{','.join(pattern.replace(',', ' ').split())}}}"
     matches = wildcards.compile(_forms(pattern), flags=_flags()).match
     if "/" not in pattern:
         return lambda path: matches(os.path.basename(path))
@@ -115,10 +117,10 @@ def _forms(pattern: str) -> list[str]:
 
     from lab_tools.words import loosened
 
-    pattern = expanded(pattern).removeprefix("./")
+    pattern = expanded(pattern).removeprefix("./") + "**" * pattern.endswith("/")
     # A name such as "Lease [final].docx" is more often meant as itself than as a pattern.
     forms = [pattern, re.sub(r"[\[\]]", r"\\\g<0>", pattern)]
-    forms += [wildcards.escape(pattern)] if "{" in pattern else []
+    forms += [wildcards.escape(pattern), pattern.replace(", ", ",")] if "{" in pattern else []
     # A Mac stores an accent apart from its letter.
     return list({loosened(unicodedata.normalize(kind, form)) for form in forms for kind in ("NFC", "NFD")})
 

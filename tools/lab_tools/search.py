@@ -16,7 +16,7 @@ from lab_tools.memory_file import memory_file
 from lab_tools.paths import fitting, locate, name_filter
 from lab_tools.reading import contents, is_plain, parsed_text
 from lab_tools.texts import Texts
-from lab_tools.words import loosened, searchable
+from lab_tools.words import WRAPPED, loosened, searchable
 
 _LINE_CHARS = 2000
 _FILES_AT_ONCE = 500
@@ -40,7 +40,12 @@ class _Hit:
         """Map each matching line of the text to its first match, which may be in a reading that follows the text."""
         count = self.line_count()
         real = [(number, column) for number, column in self.matches if number < count or column >= 0]
-        return dict(sorted({number % count: (number, column) for number, column in reversed(real)}.items()))
+        whole = {number % count: (number, column) for number, column in reversed(real) if number // count != WRAPPED}
+        joined = {number % count: (number, column) for number, column in real if number // count == WRAPPED}
+        text = self.data().split(b"\n", count) if joined else []
+        # Two joined lines also match where the second does so alone. It may lie beyond an empty line.
+        across = {line: at for line, at in joined.items() if line + 1 + (not text[line + 1].strip()) not in whole}
+        return dict(sorted((across | whole).items()))
 
 
 class Search:
@@ -64,6 +69,8 @@ class Search:
         wanted = name_filter(root, glob) if glob else lambda _: True
         hits = [*self._among_sources(find, root, wanted), *self._among_others(find, root, wanted)]
         hits.sort(key=lambda hit: hit.name)
+        if glob and not hits and not any(map(wanted, _files_under(root))):
+            return f"No matches. No file in {root} fits `glob`, so none was searched."
 
         rows: Iterator[str]
         if mode == "content":
@@ -105,7 +112,7 @@ class Search:
             for path in batch:
                 if (text := self._text(path, alone=path == root)) is not None:
                     fd = memory_file("text", inheritable=True)  # for ripgrep
-                    os.write(fd, searchable(text).encode())
+                    os.write(fd, searchable(text, path).encode())
                     opened[f"/dev/fd/{fd}"] = fd, layout.shown(path), text.count("\n") + 1
             for held, matches in (find(*opened) if opened else {}).items():
                 _, name, count = opened[held]
@@ -133,7 +140,8 @@ class Search:
             shown_to, count = -1, hit.line_count()
             for number, following in zip(numbers, [*numbers[1:], count], strict=False):
                 place, column = matching[number]
-                rows = {number: f"{hit.name}:{number}:{_around(lines[number], column, lines[place], width, number)}"}
+                line = lines[place if place // count == WRAPPED else number]
+                rows = {number: f"{hit.name}:{number}:{_around(line, column, lines[place], width, number)}"}
                 # Word's paragraphs have empty lines between them, which would use up the context.
                 room = self._max_chars - len(rows[number])
                 before = (near for near in range(number - 1, shown_to, -1) if lines[near].strip())

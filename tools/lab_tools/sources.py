@@ -50,7 +50,7 @@ def _parse(names: list[str], hidden: bool) -> bytes:
             data = file.read()
         try:
             text = parsed_text(data, path, hidden=hidden).decode()
-            results.append({"text": text, "readings": searchable(text)[len(text) :] if hidden else ""})
+            results.append({"text": text, "readings": searchable(text, name)[len(text) :] if hidden else ""})
         except ImportError:
             raise
         except Exception as error:

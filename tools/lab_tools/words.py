@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import pairwise
 
 _AUTHOR = r"(?:\[[^\]\n]*\])?"
 _INSERTED = re.compile(rf"\{{\+\+(.*?)\+\+\}}{_AUTHOR}")
@@ -11,7 +12,15 @@ _NOT_WORDS = re.compile(
     r"\{>>.*?<<\}|\{hidden: [^}\n]*\}|\{==|==\}|\[\^\w+\]|\*|~~|</?u>|\\(?=[^\w\s])|\r|_(?:(?<!\w_)_*|_*+(?!\w))"
 )
 _SPACES = re.compile(r"  +")
-_LINE_START = re.compile(r"\n(?: ?(?:#{1,6}|>) )* ?")
+_LINE_START = re.compile(r"\n(?: ?(?:#{1,6}|>+|\[line \d+\]) )* ?")
+_LINE_NUMBER = re.compile(r"^\[line \d+\] *", re.MULTILINE)
+_NO_PROSE = re.compile(r"\S(?: {3}|\t)[ \t]*\S|^\s*[|#]")
+_NEW_ITEM = re.compile(r"[-•] |[\w-]+: |\[Formula\]")
+_SHORTEST_WRAPPED = 20
+_DATA_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
+
+WRAPPED = 1
+"""The place, after the text itself, of the reading in which each line that wraps is followed by the next."""
 
 _ALIKE = ("'‘’‚‛ʼ′", '"“”„‟″«»', "-‐‑‒–—―−")
 _KINDS = {char: kind for kind in _ALIKE for char in kind}
@@ -19,11 +28,12 @@ _PLAIN = str.maketrans({char: kind[0] for char, kind in _KINDS.items()})
 _TOKEN = re.compile(r"\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]|\(\?[a-zA-Z-]+[:)]|\\?.", re.DOTALL)
 
 
-def searchable(text: str) -> str:
-    """Follow `text` with its readings in plain words: with tracked changes accepted, rejected, and both left standing.
+def searchable(text: str, name: str) -> str:
+    """Follow the `text` of the file `name` with its readings in plain words.
 
-    Each reading has as many lines as `text`, so a line's number is its place modulo that count. A line that adds
-    nothing new is left empty.
+    The first joins wrapped lines. The others have tracked changes accepted, rejected, and both left standing.
+    Each has as many lines as `text`, so a line's number is its place modulo that count. A line that adds nothing new
+    is left empty.
     """
     changed = "{++" in text or "{--" in text
     readings = [text]
@@ -34,11 +44,30 @@ def searchable(text: str) -> str:
             _DELETED.sub(r"\1", _INSERTED.sub(r"\1", text)),
         ]
     layers = [text.split("\n")]
-    for reading in readings:
-        rows = zip(_plain_words(reading).split("\n"), *layers, strict=True)
+    plain = [_plain_words(reading).split("\n") for reading in readings]
+    for reading_lines in plain:
+        rows = zip(reading_lines, *layers, strict=True)
         if any(lines := ["" if line in earlier else line for line, *earlier in rows]):
             layers.append(lines)
+    wrapped = [""] * len(plain[0]) if name.lower().endswith(_DATA_SUFFIXES) else _joined(layers[0], plain[0])
+    if any(wrapped) or len(layers) > 1:
+        layers.insert(WRAPPED, wrapped)
     return "\n".join(line for lines in layers for line in lines)
+
+
+def _joined(lines: list[str], plain: list[str]) -> list[str]:
+    """Join each line that stops in mid-sentence, as a PDF's or an email's do, to the next. Rows stay apart."""
+    joined = [""] * len(lines)
+    filled = [number for number, line in enumerate(plain) if line]
+    for number, following in pairwise(filled):
+        line, rest = plain[number].rstrip(), plain[following]
+        # Double spacing leaves an empty line inside a sentence.
+        if following > number + 1 + rest[0].islower() or line.endswith((".", "?", "!")) or _NEW_ITEM.match(rest):
+            continue
+        is_full = len(line) >= _SHORTEST_WRAPPED or lines[following].startswith(" ")
+        if is_full and not _NO_PROSE.search(_LINE_NUMBER.sub("", lines[number])):
+            joined[number] = line + " " * (not line.endswith("-")) + rest
+    return joined
 
 
 def _plain_words(text: str) -> str:

@@ -143,3 +143,41 @@ async def test_a_check_of_the_deliverables_leaves_background_jobs_running(box):
     await bash(box, "sleep 999 & echo $! > pid")
     assert (await box.check(CollectRequest(names=("memo.md",)))).deliverables[0].status == "missing"
     assert await bash(box, "kill -0 $(cat pid) && echo alive") == "alive\n"
+
+
+@pytest.mark.parametrize("form", ["{}", "{}(?!never)"])
+async def test_grep_finds_a_phrase_that_wraps_once_and_joins_no_rows(box, form):
+    lines = [
+        "[line 1]   The Lender may act upon a Change of",
+        "",
+        "[line 2]   control, unless it has waived the non-",
+        "> compete, which survives any later Change",
+        "> of control. So does a Change of control.",
+        "Lease of the northern unit      Change of",
+        "control                         none",
+    ]
+    for name in ("a.txt", "a.csv"):
+        await box.call("write", {"file_path": name, "content": "\n".join(lines)})
+
+    async def grep(pattern, path="a.txt"):
+        return await box.call("grep", {"pattern": form.format(pattern), "path": path, "output_mode": "content"})
+
+    assert await grep("Change of control") == (
+        f"a.txt:0:The Lender may act upon a Change of control, unless it has waived the non-\na.txt:4:{lines[4]}"
+    )
+    assert (await grep("non-compete")).startswith("a.txt:2:control, unless")
+    assert await grep("unless") == f"a.txt:2:{lines[2]}"
+    assert await grep("non-compete", "a.csv") == "No matches."
+
+
+async def test_a_filter_may_be_a_list_or_a_folder_and_one_that_fits_nothing_says_so(box):
+    for glob in ("*.pdf,*.eml", "*.{pdf, eml}", "mail/"):
+        assert await box.call("grep", {"pattern": "rent", "glob": glob}) == "documents/mail/Offer [final].eml"
+    assert await box.call("glob", {"pattern": "documents/mail/"}) == "documents/mail/Offer [final].eml"
+    assert "none was searched" in await box.call("grep", {"pattern": "rent", "glob": ".eml"})
+
+
+async def test_write_replaces_the_file_that_read_would_find(box):
+    for name in ("O’Neil.md", "O'Neil.md"):
+        await box.call("write", {"file_path": f"output/{name}", "content": name})
+    assert await bash(box, "tail -v output/*") == "==> output/O’Neil.md <==\nO'Neil.md"
