@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from math import fsum
 from typing import Literal
 
+from pydantic import Field
+
 from harvey_lab.records.model import Manifest, SandboxSpend
 from harvey_lab.reports.estimates import Percentiles, percentiles
 from harvey_lab.reports.outcomes import Outcome, grouped
@@ -38,6 +40,8 @@ class Bill(Frozen):
     unscored: int
     unpriced: int
     """Rollouts whose total is unknown."""
+    unreported: int = Field(default=0, exclude=True)
+    """Those of them with no usage at all, which no price would mend."""
     dollars: float | None
     known_dollars: float
     criteria_passed: int
@@ -68,10 +72,14 @@ class Bill(Frozen):
 
     @property
     def price_advice(self) -> str:
-        if not self.unknown_parts:
-            return ""
-        unpriced = f"{self.unpriced:,} of {counted(self.rollouts, 'rollout')}"
-        return f"No price for the {' or '.join(self.unknown_parts)} in {unpriced}: run with --prices."
+        rollouts, advice = counted(self.rollouts, "rollout"), []
+        if self.unreported:
+            advice += [
+                f"No usage in {self.unreported:,} of {rollouts}: an outside agent reports it in $HARVEY_LAB_USAGE."
+            ]
+        if parts := [part for part in self.unknown_parts if part != "model" or self.unpriced > self.unreported]:
+            advice += [f"No price for the {' or '.join(parts)} in {self.unpriced:,} of {rollouts}: run with --prices."]
+        return " ".join(advice)
 
 
 class Spread(Frozen):
@@ -116,6 +124,7 @@ def add_up(outcomes: Sequence[Outcome]) -> Bill:
         rollouts=len(ran),
         unscored=sum(outcome.status != "scored" for outcome in ran),
         unpriced=sum(cost.dollars is None for cost in costs),
+        unreported=sum(cost.model == Spend(dollars=None) for cost in costs),
         dollars=total,
         known_dollars=fsum(part.known_dollars for part in parts),
         criteria_passed=passed,

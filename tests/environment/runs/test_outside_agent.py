@@ -155,6 +155,11 @@ def test_one_that_spends_past_the_cap_is_ended(priced, tmp_path):
     assert [(record.reward, record.cost.model.dollars) for record in records(tmp_path / "run")] == [(None, 5)]
 
 
+def test_one_that_reports_nothing_is_told_how_to_and_not_to_give_prices(priced):
+    text = harvey_lab(*priced, "echo rent >output/memo.md").text
+    assert "$HARVEY_LAB_USAGE" in text and "--prices" not in text
+
+
 def test_a_cap_stops_one_that_reports_nothing_and_keeps_its_work(priced, tmp_path):
     text = harvey_lab(*priced, "echo rent >output/memo.md", "-r", 3, "--max-cost", 1, expect=1).text
     assert "wrote nothing to $HARVEY_LAB_USAGE" in text
