@@ -21,8 +21,17 @@ def chart_text(root: Element) -> list[str]:
         across, up = _axis_formats(root, series)
         # A label's format beats the cell's. An axis rounds its own marks, so it only tells a share from a number.
         labelled = _format(series.find("{*}dLbls"), series.find("{*}dataLabels"), series.find("../{*}dLbls"))
+        # A pie's labels and a 100% chart's axis format each point's share of the whole, and not its value.
+        switches = [*series.iterfind(f"{_C}dLbls/{_C}showPercent"), *series.iterfind(f"../{_C}dLbls/{_C}showPercent")]
+        is_pie = series.find(f"../{_C}axId") is None
+        shares = is_pie and any(flag(switch, "val", default=True) for switch in switches[:1])
+        is_stacked = series.find(f"../{_C}grouping[@val='percentStacked']") is not None
         labels = _points(categories, across, date1904)
-        values = _points(figures, labelled, date1904, percent="%" in (up or ""))
+        values = _points(figures, None if shares else labelled, date1904, "%" in (up or "") and not is_stacked)
+        for index, share in _shares(figures).items() if shares else ():
+            values[index] += f" ({_figure(str(share), labelled if '%' in (labelled or '') else '0%', False, False)})"
+        for index, size in _points(series.find(f"{_C}bubbleSize"), None, date1904).items():
+            values[index] = f"{values.get(index, '')} (size {size})"
         pairs = (f"{labels[index]} = {value}" if labels.get(index) else value for index, value in values.items())
         lines.append(f"{_words(series.find('{*}tx'))[:_LONGEST_LABEL] or 'Series'}: {'; '.join(pairs)}")
     return [line for line in lines if line]
@@ -76,6 +85,15 @@ def _points(holder: Element | None, code: str | None, date1904: bool, percent: b
             outer = texts.get(index) or (outer if depth else "")
             found[index] = f"{outer} {found.get(index, '')}".strip()
     return found
+
+
+def _shares(figures: Element | None) -> dict[int, float]:
+    with suppress(ValueError, ZeroDivisionError):
+        points = () if figures is None else figures.iter(f"{_C}pt")
+        sizes = {integer(point.get("idx")): abs(float(point.findtext(f"{_C}v", ""))) for point in points}
+        total = sum(sizes.values())
+        return {index: size / total for index, size in sizes.items()}
+    return {}
 
 
 def _figure(text: str, code: str | None, date1904: bool, percent: bool) -> str:

@@ -4,7 +4,7 @@ from datetime import date
 import pptx
 import pytest
 from lxml import etree
-from pptx.chart.data import CategoryChartData
+from pptx.chart.data import BubbleChartData, CategoryChartData
 from pptx.dml.color import RGBColor
 from pptx.enum.chart import XL_CHART_TYPE
 from pptx.enum.dml import MSO_THEME_COLOR
@@ -219,10 +219,8 @@ def test_ticks_equations_and_escapes_read_as_drawn(deck):
     assert texts(deck) == ["✓ Filed\n✗ Paid\n☑ (a+b)/2"]
 
 
-def add_chart(deck, figures):
-    return (
-        add_slide(deck, "Title").shapes.add_chart(XL_CHART_TYPE.LINE, 0, Inches(3), Inches(3), Inches(3), figures).chart
-    )
+def add_chart(deck, figures, kind=XL_CHART_TYPE.LINE):
+    return add_slide(deck, "Title").shapes.add_chart(kind, 0, Inches(3), Inches(3), Inches(3), figures).chart
 
 
 def test_a_chart_shows_figures_in_the_formats_of_its_axes_and_labels(deck):
@@ -237,6 +235,27 @@ def test_a_chart_shows_figures_in_the_formats_of_its_axes_and_labels(deck):
     assert texts(deck) == [
         "[Chart] Fees: Jan-27 = $1.25M\nShare: Jan-27 = 30.5%; Apr-27 = 40%\nCosts: Jan-27 = $1,500; Apr-27 = $2,250"
     ]
+
+
+def test_a_format_for_shares_of_the_whole_is_not_applied_to_the_values(deck):
+    figures = CategoryChartData()
+    figures.categories = ["Alder", "Birch"]
+    figures.add_series("Shares", [3000, 1000], "#,##0")
+    labels = add_chart(deck, figures, XL_CHART_TYPE.PIE).series[0].data_labels
+    labels.number_format, labels.show_percentage = "0.0%", True
+    figures = CategoryChartData()
+    figures.categories = ["Alder"]
+    figures.add_series("Fees", [1250])
+    add_chart(deck, figures, XL_CHART_TYPE.BAR_STACKED_100).value_axis.tick_labels.number_format = "0%"
+    text = read(deck).text
+    assert "Shares: Alder = 3,000 (75.0%); Birch = 1,000 (25.0%)" in text and text.endswith("Fees: Alder = 1250")
+
+
+def test_a_bubble_has_its_size(deck):
+    figures = BubbleChartData()
+    figures.add_series("Claims").add_data_point(1, 2, 700)
+    add_chart(deck, figures, XL_CHART_TYPE.BUBBLE)
+    assert texts(deck) == ["[Chart] Claims: 1 = 2 (size 700)"]
 
 
 def test_a_category_on_three_levels_has_each_of_them(deck):
