@@ -19,6 +19,7 @@ _LINE_NUMBER = re.compile(r" *(\d{1,4})(?: ?\||(?= |$))(.*)")
 _NO_ROW = re.compile(r" *(?:$|[a-z]|[QA][.:]? )")
 """How a numbered line may start, and a numbered row of a table or a list does not."""
 _MIN_NUMBERED_LINES = 8
+_MIN_FIFTHS = 3
 _MAX_OVERLAP = 0.35
 _NARROW_SPACE = 0.2
 _MIN_TRACKING, _MAX_TRACKING = 0.06, 0.4
@@ -38,8 +39,19 @@ def mark_line_numbers(text: str) -> str:
     """Write the numbers down the margin of a pleading or a transcript as `[line 7]`, so that none reads as a word."""
     lines = text.split("\n")
     found = {index: match for index, line in enumerate(lines) if (match := _LINE_NUMBER.match(line))}
-    if len(found) < _MIN_NUMBERED_LINES:
+    if not (run := _every_line(found) or _every_fifth(found, lines)):
         return text
+    for index in run:
+        digits, rest = found[index].groups()
+        lines[index] = f"[line {digits}]{rest}" if rest.strip() else ""
+    first, last = run[0], run[-1] + 1
+    return "\n".join([*lines[:first], *filter(None, lines[first:last]), *lines[last:]]).strip("\n")
+
+
+def _every_line(found: dict[int, re.Match[str]]) -> list[int]:
+    """Among the lines that start with a number, find those that are numbered one after another."""
+    if len(found) < _MIN_NUMBERED_LINES:
+        return []
     [(column, _)] = Counter(match.end(1) for match in found.values()).most_common(1)
     runs: dict[int, list[int]] = {}
     for index, match in found.items():
@@ -49,13 +61,21 @@ def mark_line_numbers(text: str) -> str:
             before = max((runs.get(number - step, []) for step in (1, 2, 3)), key=len)
             runs[number] = max(runs.get(number, []), [*before, index], key=len)
     run = max(runs.values(), key=len)
-    if len(run) < _MIN_NUMBERED_LINES or sum(bool(_NO_ROW.match(found[index][2])) for index in run) < len(run) / 8:
-        return text
-    for index in run:
-        digits, rest = found[index].groups()
-        lines[index] = f"[line {digits}]{rest}" if rest.strip() else ""
-    first, last = run[0], run[-1] + 1
-    return "\n".join([*lines[:first], *filter(None, lines[first:last]), *lines[last:]]).strip("\n")
+    is_prose = sum(bool(_NO_ROW.match(found[index][2])) for index in run) >= len(run) / 8
+    return run if is_prose and len(run) >= _MIN_NUMBERED_LINES else []
+
+
+def _every_fifth(found: dict[int, re.Match[str]], lines: list[str]) -> list[int]:
+    """Find numbers that count in fives and stand left of the lines between them, as in a judgment or a patent."""
+    runs: dict[int, list[int]] = {}
+    for index, match in found.items():
+        if (number := int(match[1])) % 5 == 0:
+            before = runs.get(number - 5, [])
+            between = [line for line in lines[before[-1] + 1 : index] if line] if before else []
+            goes_on = len(between) in (3, 4) and all(line[: match.end(1)].isspace() for line in between)
+            runs[number] = max(runs.get(number, []), [*before * goes_on, index], key=len)
+    run = max(runs.values(), key=len, default=[])
+    return run if len(run) >= _MIN_FIFTHS else []
 
 
 def _block(words: list[Word]) -> str:

@@ -24,6 +24,8 @@ KERNING = 0.1
 _HAIRLINE = 0.02
 _LINE_END_HYPHEN = 2
 """PDFium reports one as this code, with no break after it."""
+_EAST_ASIAN = 0x2E80
+"""From this code on, scripts may be written downwards."""
 _MIN_SHIFT = 1.0
 """Points by which a letter must leave the line of the one before to start a fragment."""
 
@@ -153,9 +155,7 @@ class PageText:
                 first = index + 1
                 continue
             x, y = self._origin(index)
-            # Along a line, of any direction, only one of the two changes.
-            shifted = abs(y - last_y) > _MIN_SHIFT and abs(x - last_x) > _MIN_SHIFT
-            if first < index and shifted and self._is_square(index):
+            if first < index and abs(y - last_y) > _MIN_SHIFT and self._leaves_line(index, x - last_x):
                 yield range(first, index)
                 first = index
             last_x, last_y = x, y
@@ -163,11 +163,14 @@ class PageText:
                 yield range(first, index + 1)
                 first = index + 1
 
-    def _is_square(self, index: int) -> bool:
-        """Whether a letter runs along an edge of the page, unlike those of a watermark."""
+    def _leaves_line(self, index: int, sideways: float) -> bool:
+        """Tell whether a letter that is higher or lower than the last starts a line. A watermark's does not."""
         pdfium.FPDFText_GetMatrix(self._handle, index, self._matrix)
-        lesser, greater = sorted((abs(self._matrix.a), abs(self._matrix.b)))
-        return bool(lesser < 0.01 * greater)
+        across, up = abs(self._matrix.a), abs(self._matrix.b)
+        if abs(sideways) > _MIN_SHIFT:
+            return bool(min(across, up) < 0.01 * max(across, up))
+        # PDFium takes the figures down a pleading's margin for one word that is written downwards.
+        return bool(up < 0.01 * across) and self._codes[index] < _EAST_ASIAN
 
     def _max_gap(self, letters: range) -> float:
         """PDFium adds breaks of its own, on some pages after every letter, so only the file's own spaces are sure."""

@@ -107,6 +107,20 @@ def test_a_single_spaced_line_on_pleading_paper_keeps_a_number_that_starts_it():
     assert " ".join(read(pdf_with(content)).text.split()) == "## Page 1 [line 1] shall pay within 2 days, or else"
 
 
+def test_a_margins_numbers_may_all_be_drawn_before_the_text():
+    margin = "".join(text_at(40, 720 - 24 * index, index + 1) for index in range(28))
+    body = "".join(text_at(90, 716 - 13.3 * index, f"shall pay item{index}") for index in range(48))
+    words = [word for word in read(pdf_with(margin + body)).text.split()[3:] if word != "[line" and word[-1] != "]"]
+    assert " ".join(words) == " ".join(f"shall pay item{index}" for index in range(48))
+
+
+def test_a_margin_may_number_only_every_fifth_line():
+    body = "".join(text_at(90, 720 - 20 * index, "30 days after" if index == 6 else "shall pay") for index in range(20))
+    margin = "".join(text_at(40, 740 - 20 * number, number) for number in (5, 10, 15, 20))
+    text = " ".join(read(pdf_with(body + margin)).text.split())
+    assert text.count("[line ") == 4 and "pay [line 5] shall pay shall pay 30 days" in text
+
+
 def test_the_numbered_rows_of_a_table_are_not_taken_for_line_numbers():
     assert "[line" not in read(pdf_with(numbered([f"Lease of unit {unit}" for unit in range(28)]))).text
 
