@@ -72,6 +72,8 @@ def argument(function: str, index: int, term: Term) -> Term:
     if text and index == signatures.HOLIDAYS_ARGUMENT.get(function):
         # The engine passes over a holiday of its own date type, which adding keeps and multiplying drops.
         return f"(({text}+0)*1)", widened(shape)
+    if not text and index == 2 and function.endswith(".INTL"):
+        return "1", shape  # The usual weekend.
     if text and index == 0 and function in signatures.CUT_DIGITS and shape is Shape.ONE:
         return f"LAB.DIGITS({text})", shape
     return term

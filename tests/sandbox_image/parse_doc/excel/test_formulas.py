@@ -84,6 +84,8 @@ def fees():
         ('=NETWORKDAYS(C2,C2+6,"2025-03-05")', "4"),
         ("=NETWORKDAYS(C2,C2+6,C3:C9)", "4"),
         ("=NETWORKDAYS(C2,C2+6,E9)", "5"),
+        ("=NETWORKDAYS.INTL(C2,C2+6,,DATE(2025,3,5))", "4"),
+        ("=WORKDAY.INTL(C2,1,,DATE(2025,3,5))-C2", "2"),
         ('=MONTH("Sept"&1)', "9"),
         ('=MONTH(1&LEFT("October",3))', "10"),
         ('=DATEVALUE("4 Mar 2025 10:30")', "45720"),
