@@ -38,7 +38,7 @@ def test_a_notice_says_what_to_do_and_leads_to_its_rollouts(tmp_path, page):
 
 def test_cost_is_shown_and_sorted_by_its_known_part_and_the_rest_by_what_is_shown(tmp_path, page):
     made = {
-        "tax/a": ("Zoning", "PPPPFFFFFF", Cost(model=Spend(dollars=None), judge=Spend(dollars=2.0))),
+        "tax/a": ("Zoning", "PPPPFFFFFF", Cost(model=Spend(calls=1, dollars=None), judge=Spend(dollars=2.0))),
         "tax/b": ("Audit", "PP", Cost(model=Spend(dollars=0.000042))),
         "tax/c": ("Merger", "PPPF", Cost(model=Spend(dollars=0.25), judge=Spend(dollars=0.5))),
     }
