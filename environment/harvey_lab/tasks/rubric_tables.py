@@ -25,10 +25,17 @@ _HEADINGS = {
     "deliverables": ("deliverables", "deliverable"),
 }
 _COLUMNS = {heading: column for column, headings in _HEADINGS.items() for heading in headings}
-_TOTAL = re.compile(r"(?:(?:grand |sub[ -]?)?totals?|sum)(?: \w+)?\W*", re.IGNORECASE)
+# Other words would make it a criterion, such as "Total damages".
+_TOTAL = re.compile(
+    r"(?:(?:grand |overall |sub[ -]?)?totals?|sum|max(?:imum)?)"
+    r"(?:\W+(?:points?|pts|marks?|weight(?:s|ing)?|scores?|criteria|possible|available|max(?:imum)?|out|of|\d+))*\W*",
+    re.IGNORECASE,
+)
 # 1,000 may be one or a thousand.
 _NUMBER = re.compile(r"((?:\d+(?:\.\d*|,\d\d?)?|\.\d+)(?:e[+-]?\d\d?)?) ?(%|x|pts?\.?|points?|marks?)?", re.IGNORECASE)
 _FILE_NAME = re.compile(r".+\.[A-Za-z]\w{1,4}")
+_STRUCK = "\N{COMBINING LONG STROKE OVERLAY}"
+"""Follows text that is struck through, which its author may or may not mean to keep."""
 
 Cell = str | None
 """None where the cell to its left is merged over it."""
@@ -103,10 +110,15 @@ def _rows(table: Table, rubric: TypedRubric) -> Iterator[Row]:
         spanned = {header[at] for at, cell in enumerate(cells[: len(header)]) if cell is None or cell.strip()}
         is_merged_across = None in cells and len(spanned & _HEADINGS.keys()) > 1
         is_heading = len(texts) == 1 and (is_merged_across or not row.cells.keys() & {"criterion", "weight"})
+        is_total = _TOTAL.fullmatch(row.cells.get("criterion", "")) or (
+            "criterion" not in row.cells and re.search(r"(?i)\b(?:sub)?totals?\b|^sum\b|^max", texts[0])
+        )
         if row.faults:
             rubric.faults += row.faults
-        elif is_heading or (_TOTAL.fullmatch(texts[0]) and row.cells.get("criterion", texts[0]) == texts[0]):
+        elif is_heading or is_total:
             rubric.note(row.place, f"is left out, as a heading, total or remark: {texts[0][:60]!r}")
+        elif any(_STRUCK in cell for cell in row.cells.values()):
+            rubric.faults.append(Fault(row.place, "", "has text that is struck through; delete it, or clear the line"))
         elif "criterion" not in row.cells:
             rubric.faults.append(Fault(row.place, "", "has no Criterion"))
         elif not row.cells.items() <= above.items():  # Else it is the lower part of a merged cell.
@@ -165,11 +177,11 @@ def _tables(path: Path) -> list[Table]:
 def _sheets(path: Path) -> Iterator[Table]:
     from openpyxl import load_workbook
 
-    values, formulas = (load_workbook(io.BytesIO(path.read_bytes()), data_only=only) for only in (True, False))
+    data = path.read_bytes()
+    values, formulas = (load_workbook(io.BytesIO(data), data_only=only, rich_text=only) for only in (True, False))
     for sheet in (sheet for sheet in values.worksheets if sheet.sheet_state == "visible"):
-        # A formula that was never calculated has no value, and must not pass for a blank.
         cells = [
-            [_text(cell.value if cell.data_type != "n" or cell.value is not None else typed) for cell, typed in pairs]
+            [_text(cell, typed) for cell, typed in pairs]
             for pairs in map(zip, sheet.iter_rows(), formulas[sheet.title].iter_rows(values_only=True))
         ]
         for area in sheet.merged_cells.ranges:
@@ -178,8 +190,14 @@ def _sheets(path: Path) -> Iterator[Table]:
         yield f"{path}, sheet {sheet.title}", cells
 
 
-def _text(value: object) -> Cell:
-    return "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
+def _text(cell: Any, typed: object) -> Cell:
+    from openpyxl.utils.escape import unescape
+
+    # A formula that was never calculated has no value, and must not pass for a blank.
+    value = cell.value if cell.data_type != "n" or cell.value is not None else typed
+    text = "" if value is None else f"{value:.12g}" if isinstance(value, float) else unescape(str(value))
+    fonts = [getattr(run, "font", cell.font) for run in value] if isinstance(value, list) else [cell.font]
+    return text + _STRUCK * any(font.strike for font in fonts if text.strip())
 
 
 def _word_tables(path: Path) -> Iterator[Table]:
@@ -197,5 +215,9 @@ def _word_tables(path: Path) -> Iterator[Table]:
 
 def _word_text(cell: Any) -> str:
     """Give a cell's text with its tracked changes accepted. `cell.text` would leave out what was inserted."""
+    from docx.text.font import Font
+
     runs = ".//w:r[not(ancestor::w:del or ancestor::w:moveFrom or w:rPr/w:vanish)]"
-    return "\n".join("".join(run.text for run in paragraph.xpath(runs)) for paragraph in cell.xpath(".//w:p"))
+    text = "\n".join("".join(run.text for run in paragraph.xpath(runs)) for paragraph in cell.xpath(".//w:p"))
+    fonts = [Font(run) for run in cell.xpath(runs) if run.text.strip()]
+    return text + _STRUCK * any(font.strike or font.double_strike for font in fonts)

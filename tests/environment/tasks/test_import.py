@@ -3,6 +3,9 @@ import json
 import docx
 import openpyxl
 import pytest
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
+from openpyxl.styles import Font
 
 from harvey_lab.tasks.matters import import_matters
 from support.command_line import harvey_lab
@@ -89,6 +92,31 @@ def test_word_files_are_read_with_changes_accepted_and_without_comments(tmp_path
     assert criteria(tmp_path) == ROWS
     task = store_first(tmp_path / "out").task
     assert "June" not in task.instructions and task.deliverables == ("memo.docx", "Rent schedule.xlsx")
+
+
+def test_text_that_is_struck_through_is_named_in_excel_and_in_word(tmp_path):
+    book, rubric = openpyxl.Workbook(), docx.Document()
+    partly = CellRichText("Gives ", TextBlock(InlineFont(strike=True), "30 "), "45 days.")
+    for row in (["Criterion"], ["Gives the fee."], [partly], ["Gives the date."]):
+        book.active.append(row)
+    book.active["A2"].font = Font(strike=True)
+    book.save(write_matter(tmp_path / "in/a", None) / "rubric.xlsx")
+    column = rubric.add_table(3, 1).columns[0].cells
+    for cell, text in zip(column, ["Criterion", "Gives the fee.", "Gives the date."], strict=True):
+        cell.paragraphs[0].add_run(text).font.strike = "fee" in text
+    rubric.save(write_matter(tmp_path / "in/b", None) / "rubric.docx")
+    excel, word = import_matters(tmp_path / "in", tmp_path / "out")
+    assert [str(fault).count("struck through") for fault in excel.faults + word.faults] == [1, 1, 1]
+    assert excel.outcome is word.outcome is None
+
+
+@pytest.mark.parametrize("total", ["Total possible points", "TOTAL (out of 3):", "Maximum score"])
+def test_a_total_is_told_from_a_criterion_that_starts_like_one(tmp_path, total):
+    book = openpyxl.Workbook()
+    for row in (["Criterion", "Weight"], ["Total damages", 1], ["Gives_x000D_\nthe date.", 2], [total, 3]):
+        book.active.append(row)
+    book.save(write_matter(tmp_path / "in/a", None) / "rubric.xlsx")
+    assert [row[2] for row in criteria(tmp_path)] == ["Total damages", "Gives\nthe date."]
 
 
 def test_one_column_is_enough(tmp_path):
