@@ -1,7 +1,7 @@
 """Says why a run's criteria failed: by rule where that is plain, and for a sample of the rest by asking a judge."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from heapq import nsmallest
@@ -20,7 +20,6 @@ from harvey_lab.reports.outcomes import grouped
 from harvey_lab.reports.pages import write_file
 from harvey_lab.reports.terminal import print_table, say
 from harvey_lab.reports.wording import counted, money, percent
-from harvey_lab.scoring.answers import all_documents
 from harvey_lab.scoring.collect import document_texts
 from harvey_lab.scoring.judge import Prefix
 from harvey_lab.settings import Settings
@@ -72,12 +71,13 @@ async def explain(
     counts: Counter[str] = Counter()
     examples: list[Failure] = []
     drawn: list[_Failed] = []
-    rest = scored = 0
+    rest = scored = rated = 0
     for task, number in run.planned():
         record = run.rollout(task, number).record()
         if not record or record.status != "scored":
             continue
         scored += 1
+        rated += "lab_legal_soundness" in record.metrics
         for result in (result for result in record.criteria_results if result.verdict == "fail"):
             failed = _Failed(task, number, result)
             if rule := _by_rule(record, result):
@@ -96,13 +96,15 @@ async def explain(
     drawn = nsmallest(sample, drawn, key=lambda each: each.place)
     analysis = PaidAnalysis("Explaining with", settings, run.path / "explain", terms, console)
     questions: dict[float, Callable[[], Choice]] = {}
+    tasks: dict[str, LabTask] = {}
     # A task at a time, so that one index of its documents is held. They are asked in the draw's order, so that
     # a sample that a cap cuts short is still a fair one.
     for task, failures in grouped(drawn, lambda each: each.task).items():
         stored = resolve_in_run(run.manifest, task, source)
-        texts = await document_texts(stored, settings)
-        sources = SourceDocuments(all_documents(stored.task, texts) if isinstance(stored.task, AnswerTask) else texts)
-        questions |= {failed.place: _question(failed, stored.task, sources, run) for failed in failures}
+        tasks[task], assignment = stored.task, await assignment_of(stored, settings)
+        # An answer task's documents are part of its assignment.
+        sources = SourceDocuments({} if isinstance(stored.task, AnswerTask) else await document_texts(stored, settings))
+        questions |= {failed.place: _question(failed, stored.task, assignment, sources, run) for failed in failures}
     answers = await Chooser(analysis).ask_all([questions[failed.place] for failed in drawn])
     if answers is None:
         return None
@@ -116,12 +118,13 @@ async def explain(
     counts.update(each.kind for each in labelled)
     stands_for = {kind: rest / len(labelled) if kind in JUDGED_KINDS and labelled else 1 for kind in KINDS}
     faulty = analysis.folder / "faulty_criteria.txt"
-    write_file(faulty, [_faulty_criteria(run, labelled, settings)])
+    write_file(faulty, [_faulty_criteria(run, tasks, labelled, settings)])
     explanation = Explanation(
         run_id=run.manifest.run_id,
         created_at=datetime.now(UTC),
         judges=tuple(settings.named_judges()),
         failed=total,
+        rated=rated,
         by_rule=by_rule,
         sampled=len(labelled),
         kinds={kind: counts[kind] for kind in KINDS},
@@ -142,7 +145,9 @@ def _by_rule(record: RolloutRecord, result: CriterionResult) -> tuple[str, str] 
     return ("missing_file", result.reasoning) if result.decided_by == "missing" else None
 
 
-def _question(failed: _Failed, task: LabTask, sources: SourceDocuments, run: RunFolder) -> Callable[[], Choice]:
+def _question(
+    failed: _Failed, task: LabTask, assignment: str, sources: SourceDocuments, run: RunFolder
+) -> Callable[[], Choice]:
     """Prepare the question about a failure: the assignment, the work, the relevant passages and the verdict."""
     result = failed.result
     # The task's own criterion, since an old record lacks its words; a rule's verdict on an answer has none.
@@ -157,13 +162,15 @@ def _question(failed: _Failed, task: LabTask, sources: SourceDocuments, run: Run
     def choice() -> Choice:
         texts = texts_of(run.rollout(failed.task, failed.rollout).work() or Work())
         seen = {name: text for name, text in texts.items() if name in (result.files or texts)}
-        work = render("submissions", assignment=assignment_of(task), submissions={"The work:": seen})
+        work = render("submissions", assignment=assignment, submissions={"The work:": seen})
         return Choice(Prefix(render("explain"), work), tail, "kind", JUDGED_KINDS)
 
     return choice
 
 
-def _faulty_criteria(run: RunFolder, labelled: Iterable[Failure], settings: Settings) -> str:
+def _faulty_criteria(
+    run: RunFolder, tasks: Mapping[str, LabTask], labelled: Iterable[Failure], settings: Settings
+) -> str:
     found = {(each.task, each.criterion): each for each in labelled if each.kind == "faulty_criterion"}
     weighed: dict[str, set[str]] = defaultdict(set)
     for (task, _), each in found.items():
@@ -175,7 +182,13 @@ def _faulty_criteria(run: RunFolder, labelled: Iterable[Failure], settings: Sett
     ]
     already = read_exclusions(settings.exclude_criteria)
     title = "Criteria that a model found the documents not to support"
-    return exclusion_file(title, with_reasons_to_keep(listed, weighed, already), already)
+    # An answer's route, label or quote is checked by its suite, and is no criterion that could be excluded.
+    own = {(id_, criterion.id) for id_, task in tasks.items() for criterion in task.criteria}
+    marked = (
+        each if (each.task, each.criterion) in own else each.model_copy(update={"kept": "only its row can correct it"})
+        for each in with_reasons_to_keep(listed, weighed, already)
+    )
+    return exclusion_file(title, marked, already)
 
 
 def print_explanation(explanation: Explanation, console: Console) -> None:
@@ -189,6 +202,8 @@ def print_explanation(explanation: Explanation, console: Console) -> None:
         f"{counted(explanation.failed, 'criterion', 'criteria')} failed. Rules explain {explanation.by_rule:,}, and "
         f"{explanation.sampled:,} of the other {explanation.failed - explanation.by_rule:,} are model-labelled.",
     )
+    if explanation.rated:
+        say(console, f"This leaves out the marks of {counted(explanation.rated, 'answer')} on the four scales.")
     if explanation.kinds["faulty_criterion"]:
         say(console, f"The faulty criteria, as exclude_criteria takes them: {explanation.exclude_criteria}")
     say(console, f"Spent: {money(explanation.spend.dollars)} on {counted(explanation.spend.calls, 'judge call')}.")

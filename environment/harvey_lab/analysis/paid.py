@@ -79,7 +79,7 @@ class PaidAnalysis:
         cost = f"about {money(warm.dollars)}"
         if warm.dollars is None:
             cost = f"unknown, for about {warm.input_tokens:,} input tokens. Give the judge's rates with --prices"
-        elif cold.dollars != warm.dollars:
+        elif money(cold.dollars) != money(warm.dollars):
             cost += f", or {money(cold.dollars)} if the provider caches nothing"
         judges = ", ".join(self.settings.named_judges())
         say(self.console, f"{self.doing} {judges}: {counted(warm.calls, 'judge call')}. The cost is {cost}.")

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from harvey_lab.records.analyses import Matchup, Preferences, Rate, Tally
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.journal import Answer
 from harvey_lab.records.model import Work
-from harvey_lab.reports.estimates import ratio_of
+from harvey_lab.reports.estimates import TAIL, ratio_of
 from harvey_lab.reports.standings import Side
 from harvey_lab.reports.terminal import print_table, say
 from harvey_lab.reports.wording import NO_FIGURE, counted, money, percent
@@ -85,19 +85,20 @@ async def prefer(
     if not pairs:
         raise InputError("These runs have no work on the same task, so there is nothing to prefer.")
 
-    @cache
-    def assignment(run: str, task: str) -> str:
-        return assignment_of(resolve_in_run(runs[run].manifest, task, source).task)
+    contested = [pair for pair in pairs if pair.is_contested]
+    assignments = {
+        (run, task): await assignment_of(resolve_in_run(runs[run].manifest, task, source), settings)
+        for run, task in dict.fromkeys((pair.a.run, pair.task) for pair in contested)
+    }
 
     def choice(pair: _Pair, first: _Work, second: _Work) -> Choice:
         shown = {
             f"The {place} associate's work:": texts_of(runs[side.run].rollout(pair.task, side.rollout).work() or Work())
             for place, side in (("first", first), ("second", second))
         }
-        work = render("submissions", assignment=assignment(pair.a.run, pair.task), submissions=shown)
+        work = render("submissions", assignment=assignments[pair.a.run, pair.task], submissions=shown)
         return Choice(Prefix(render("prefer"), work), "", "better", _LEAN)
 
-    contested = [pair for pair in pairs if pair.is_contested]
     analysis = PaidAnalysis("Asking the preference of", settings, output / "prefer", terms, console)
     orders = [partial(choice, pair, *order) for pair in contested for order in ((pair.a, pair.b), (pair.b, pair.a))]
     if (answers := await Chooser(analysis).ask_all(orders)) is None:
@@ -112,7 +113,7 @@ async def prefer(
     won = [result.winner * (result.pair.a.chars - result.pair.b.chars) for result in results if result.leans]
     first_won = Tally(count=chosen.count(1), out_of=len(chosen))
     longer_won = Tally(count=sum(each > 0 for each in won), out_of=sum(map(bool, won)))
-    matchups = tuple(_matchup(a, b, results) for a, b in combinations(runs, 2))
+    matchups = tuple(_matchup(a, b, results, among=math.comb(len(runs), 2)) for a, b in combinations(runs, 2))
     return Preferences(
         preference=matchups,
         ratings=_ratings(list(runs), matchups) if len(runs) > 2 and results else {},
@@ -154,13 +155,14 @@ def _lean(panel: Sequence[Answer]) -> int:
     return _sign(sum(_LEAN[str(answer.value["choice"])] for answer in panel))
 
 
-def _matchup(a: str, b: str, results: Sequence[_Decision]) -> Matchup:
+def _matchup(a: str, b: str, results: Sequence[_Decision], among: int) -> Matchup:
     own = [result for result in results if (result.pair.a.run, result.pair.b.run) == (a, b)]
     winners = Counter(result.winner for result in own)
     by_task = defaultdict(list)
     for result in own:
         by_task[result.pair.task].append((1 + result.winner) / 2)
-    rate = ratio_of([(sum(points), len(points)) for points in by_task.values()])
+    totals = [(sum(points), len(points)) for points in by_task.values()]
+    rate, widened = _win_rate(totals, TAIL), _win_rate(totals, TAIL / among)
     return Matchup(
         a=a,
         b=b,
@@ -168,8 +170,14 @@ def _matchup(a: str, b: str, results: Sequence[_Decision]) -> Matchup:
         b_wins=winners[-1],
         ties=winners[0],
         flipped=sum(sum(result.leans) != 0 for result in own),
-        a_win_rate=rate and Rate(value=rate.value, low=rate.low or 0.0, high=1.0 if rate.high is None else rate.high),
+        a_win_rate=rate,
+        finding="real" if widened and widened.excludes_half else "likely" if rate and rate.excludes_half else "chance",
     )
+
+
+def _win_rate(totals: Sequence[tuple[float, float]], tail: float) -> Rate | None:
+    rate = ratio_of(totals, tail=tail)
+    return rate and Rate(value=rate.value, low=rate.low or 0.0, high=1.0 if rate.high is None else rate.high)
 
 
 def _ratings(names: list[str], matchups: Sequence[Matchup]) -> dict[str, float]:

@@ -8,8 +8,10 @@ from itertools import islice
 from harvey_lab.errors import InputError
 from harvey_lab.records.folder import RunFolder
 from harvey_lab.records.model import Work
+from harvey_lab.scoring.answers import build_prompt
+from harvey_lab.scoring.collect import document_texts
 from harvey_lab.settings import Settings
-from harvey_lab.tasks.model import DeliverableTask, LabTask, StoredTask
+from harvey_lab.tasks.model import DeliverableTask, StoredTask
 from harvey_lab.tasks.selection import as_scored
 from harvey_lab.tasks.sources import resolve_in_run
 from lab_rubric.criteria import Criterion, Deliverable, Rubric
@@ -100,8 +102,12 @@ def texts_of(work: Work) -> dict[str, str]:
     return {file.name: text for file in work.deliverables if (text := file.view(show_changes=True))}
 
 
-def assignment_of(task: LabTask) -> str:
-    return f"{task.title}\n\n{task.rubric.instructions if isinstance(task, DeliverableTask) else task.prompt}".strip()
+async def assignment_of(stored: StoredTask, settings: Settings) -> str:
+    """Give what was asked. For an answer task that is its whole prompt, less the skill, which differs between runs."""
+    task = stored.task
+    if isinstance(task, DeliverableTask):
+        return f"{task.title}\n\n{task.rubric.instructions}".strip()
+    return "\n\n".join(filter(None, build_prompt(task, None, await document_texts(stored, settings))))
 
 
 def shuffle_key(name: str) -> float:

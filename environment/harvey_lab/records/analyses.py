@@ -30,6 +30,10 @@ class Rate(Frozen):
     low: float
     high: float
 
+    @property
+    def excludes_half(self) -> bool:
+        return not self.low <= 0.5 <= self.high
+
 
 class Failure(Frozen):
     """One failed criterion, and why it failed."""
@@ -51,6 +55,8 @@ class Explanation(Frozen):
     judges: tuple[str, ...]
     failed: int
     """The run's failed criteria."""
+    rated: int
+    """Answers that were rated on the four scales, which are no criteria and are not explained."""
     by_rule: int
     sampled: int
     """Those of the rest that a judge has sorted."""
@@ -78,6 +84,8 @@ class Matchup(Frozen):
     """The ties in which the judge's choice changed with the order."""
     a_win_rate: Rate | None
     """A tie counts as half a win."""
+    finding: Literal["real", "likely", "chance"]
+    """`likely` when the interval leaves out a half; `real` if it still does, widened for the number of pairs."""
 
 
 class Tally(Frozen):

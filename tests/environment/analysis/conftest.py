@@ -4,8 +4,9 @@ import shutil
 import pytest
 
 from harvey_lab.records.trust import sign
-from support.command_line import harvey_lab
+from support.command_line import harvey_lab, run_flags
 from support.judge import ScriptedJudge
+from support.model import ScriptedModel, say
 from support.task_files import criterion, write_files, write_task
 
 WORDS = {"leases/office": ["rent", "deposit", "repair"], "loans/bridge": ["interest", "pledge", "covenant"]}
@@ -49,3 +50,16 @@ def run(scored_once, judge, tmp_path):
     moved = json.loads(manifest.read_text().replace(old_url, judge.base_url))
     manifest.write_text(json.dumps(moved | {"signature": sign(moved["settings"])}))
     return manifest.parent
+
+
+@pytest.fixture
+def answer_run(judge, tmp_path):
+    """Makes a run of the sample answer tasks by a model that always gives one reply."""
+
+    def play(name, reply):
+        with ScriptedModel([say(reply)]) as model:
+            harvey_lab(*run_flags("samples/answers", tmp_path / name, model, judge))
+        judge.requests.clear()
+        return tmp_path / name
+
+    return play

@@ -1,6 +1,7 @@
 """The audit's page, and what `explain` and `--prefer` add to the others, in Chromium."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
@@ -68,3 +69,13 @@ def test_the_comparison_shows_a_length_bias_and_its_win_rates_on_a_phone(judge, 
     assert "The longer work won 18 of 18" in page.locator("#preference .warning").inner_text()
     assert page.locator(".ratings tbody th").all_inner_texts() == ["long", "middling", "short"]
     assert fits(page, "#preference td")
+
+
+def test_a_charts_dollars_do_not_run_together_on_a_phone(run, page):
+    page.goto((run / "report.html").as_uri())
+    page.evaluate(
+        "drawAxes(document.querySelector('#rollouts'), [0.0048, 0.0055], [0, 1], (cost) => `$${cost.toFixed(3)}`)"
+    )
+    labels = page.locator("#rollouts text", has_text="$")
+    boxes = labels.evaluate_all("labels => labels.map(label => label.getBoundingClientRect())")
+    assert len(boxes) > 2 and all(left["right"] + 4 < right["left"] for left, right in pairwise(boxes))

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from harvey_lab.records.folder import RunFolder
+from harvey_lab.tasks.sources import open_source
 from lab_rubric.exclusions import read_exclusions
 from support.command_line import harvey_lab
 from support.judge import Reply
@@ -76,3 +77,30 @@ def test_a_run_with_no_scores_is_refused(run):
     for scores in run.rglob("scores.json"):
         scores.unlink()
     assert "no scored rollout" in harvey_lab("explain", run, expect=2).text
+
+
+def test_a_panel_gives_the_kind_that_most_of_it_chose(run, judge):
+    kinds = {"a": "faulty_criterion", "b": "vague", "c": "vague"}
+    judge.fault = lambda request: Reply(json.dumps({"explanation": request.model, "kind": kinds[request.model]}))
+    found = explain(run, "--judges", "a,b,c", *judge.flags)
+    assert (found["counts"], len(judge.requests), found["failures"][0]["explanation"]) == ({"vague": 6}, 18, "b")
+
+
+def test_answers_are_explained_with_their_whole_prompt_and_their_faulty_criteria_can_be_excluded(answer_run, judge):
+    judge.fault = lambda request: None
+    run = answer_run("run", "Perhaps.")
+    tasks = {task.id: task for task in open_source("samples/answers").tasks()}
+
+    def fault(request):
+        is_faulty = request.criteria[0].id in ("answer", "route", "C-001")
+        return Reply(json.dumps({"explanation": "So.", "kind": "faulty_criterion" if is_faulty else "vague"}))
+
+    judge.fault = fault
+    assert "the marks of 4 answers on the four scales" in explain(run)["printed"]
+    for task in tasks["jurisdiction/ny-abstains"], tasks["routing/new-nda"]:
+        asked = next(request.text for request in judge.requests if task.prompt in request.text)
+        assert (task.pack or task.candidates[0].description) in asked
+    faulty = run / "explain/faulty_criteria.txt"
+    assert read_exclusions(faulty)["jurisdiction/ny-abstains"] == {"C-001"} and "\tanswer\t" in faulty.read_text()
+    judge.fault = lambda request: None
+    harvey_lab("score", run, "-o", run.parent / "again", "--set", f"exclude_criteria={faulty}")

@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 
 import pytest
 
@@ -92,10 +93,36 @@ def test_a_cap_or_an_outage_leaves_pairs_out_and_the_same_command_goes_on(prefer
 
 def test_a_large_job_for_a_hosted_judge_of_unknown_price_is_refused(tmp_path):
     runs = write_runs(tmp_path, {"a": ["word " * 500_000], "b": ["term " * 500_000]})
-    judge = ["--judge-model", "unlisted", "--judge-base-url", "http://127.0.0.2:9/v1"]
-    assert "cannot be capped" in harvey_lab("compare", *runs, "--prefer", "-o", tmp_path / "out", *judge, expect=2).text
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.2", 0))  # No usual name for this machine, so it counts as hosted.
+        judge = ["--judge-model", "unlisted", "--judge-base-url", f"http://127.0.0.2:{closed.getsockname()[1]}/v1"]
+        printed = harvey_lab("compare", *runs, "--prefer", "-o", tmp_path / "out", *judge, expect=2).text
+    assert "cannot be capped" in printed
 
 
 def test_a_judges_flag_without_prefer_is_refused(tmp_path):
     runs = write_runs(tmp_path, {"a": ["1"], "b": ["2"]})
     assert "Only --prefer" in harvey_lab("compare", *runs, "--max-cost", 1, expect=2).text
+
+
+def test_a_panel_outvotes_its_member_that_goes_by_position(prefer, judge):
+    fair = choosing(quality)
+    judge.fault = lambda request: Reply('{"better": "first"}') if request.model == "x" else fair(request)
+    found = prefer({"a": ["9", "8"], "b": ["1", "2"]}, "--judges", "x,y,z")
+    assert (found["counts"], found["preference_judges"]) == ([("a", "b", 2, 0, 0)], ["x", "y", "z"])
+
+
+@pytest.mark.parametrize(("others", "finding"), [("b", "real"), ("bc", "likely")])
+def test_a_narrow_preference_is_real_only_if_it_is_the_one_comparison(prefer, judge, others, finding):
+    judge.fault = choosing(quality)
+    found = prefer({"a": ["9"] * 6} | dict.fromkeys(others, ["1"] * 6))
+    assert found["preference"][0]["finding"] == finding
+
+
+def test_answers_are_compared_beside_the_document_that_they_are_about(answer_run, judge, tmp_path):
+    runs = answer_run("a", "Oregon."), answer_run("b", "Perhaps Ohio.")
+    judge.fault = choosing(len)
+    harvey_lab("compare", *runs, "--prefer", "-o", tmp_path / "out")
+    assert json.loads((tmp_path / "out/compare.json").read_text())["preference"][0]["b_wins"] == 18
+    asked = [request.text for request in judge.requests if '"quote": "..."' in request.text]
+    assert len(asked) == 8 and all("governed by the laws of the State of Oregon" in text for text in asked)

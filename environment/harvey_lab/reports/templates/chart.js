@@ -28,6 +28,8 @@ function drawAxes(host, costs, rewards, label, description) {
   const [across, up] = [axisFor(costs, true), axisFor(rewards, false)];
   const x = (cost) => left + across.place(cost) * (width - left - right);
   const y = (reward) => top + (1 - up.place(reward)) * (height - top - bottom);
+  const room = 8 * Math.max(...across.ticks.map((tick) => label(tick).length)) + 4;
+  const labelled = across.ticks.filter((_, n) => n % Math.ceil((room * (across.ticks.length - 1)) / (width - left - right)) === 0);
   host.replaceChildren(draw(
     "svg",
     { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${description}. The table has the same figures.` },
@@ -35,7 +37,7 @@ function drawAxes(host, costs, rewards, label, description) {
       draw("line", { x1: left, x2: width - right, y1: y(level), y2: y(level) }),
       draw("text", { x: left - 10, y: y(level) + 4, "text-anchor": "end" }, level.toFixed(2)),
     ]),
-    across.ticks.map((tick) => draw("text", { x: x(tick), y: height - 6, "text-anchor": "middle" }, label(tick))),
+    labelled.map((tick) => draw("text", { x: x(tick), y: height - 6, "text-anchor": "middle" }, label(tick))),
   ));
   return { x, y, svg: host.firstChild, logarithmic: across.logarithmic };
 }
