@@ -47,7 +47,7 @@ class DrivenRollout:
         self.images: tuple[str, ...] = ()
         self._settings = settings
         self._lock = asyncio.Lock()
-        self._failure = "The rollout was closed before it was scored."
+        self._failure = ""
         self._closing: asyncio.Task[None] | None = None
 
     @property
@@ -104,13 +104,16 @@ class DrivenRollout:
 
     async def _close(self) -> None:
         if hasattr(self, "rollout"):
+            if self._failure and not self._lock.locked():
+                await self.rollout.keep_files()
             await self.rollout.close()  # which ends a call that holds the lock
         async with self._lock:
             if hasattr(self, "rollout"):
                 await self.rollout.close()
                 if self.rollout.folder and not self.rollout.record:
+                    failure = self._failure or "The rollout was closed before it was scored."
                     with suppress(OSError):
-                        await write_in_thread(partial(self.rollout.save_unscored, self._failure))
+                        await write_in_thread(partial(self.rollout.save_unscored, failure))
 
     @asynccontextmanager
     async def _request(self, *, needs_sandbox: bool = True) -> AsyncIterator[None]:
