@@ -54,7 +54,11 @@ def test_bad_calls_are_answered_with_errors_and_the_rollout_goes_on(roll):
     ],
 )
 def test_a_refusal_that_the_model_brought_on_itself_is_a_score(roll, then, reason):
-    record, _, _ = roll([DRAFT, *then])
+    def script(request):
+        is_control = "This page has no content yet" in str(request.body)
+        return say("Noted.") if is_control else play([DRAFT, *then], request)
+
+    record, _, _ = roll(script)
     assert (record.reward, record.stop_reason) == (0.5, reason)
 
 
