@@ -29,7 +29,7 @@ from parse_doc import Options, ParseError, parse
 _SUFFIXES = {"instructions": (".md", ".txt", ".docx"), "rubric": rubric_tables.SUFFIXES}
 # A colleague's remark is no part of the assignment, and may give its answer away.
 _MARGIN_COMMENT = re.compile(r"\{>>.*?<<\}|\{==|==\}", re.DOTALL)
-_LIKE_A_RUBRIC = re.compile(r"(?<![a-z])rubrics?(?![a-z])", re.IGNORECASE)
+_LIKE_A_RUBRIC = re.compile(r"(?<![a-z])(?:rubric|model.?answer|answer.?key)s?(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

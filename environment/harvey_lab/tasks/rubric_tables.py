@@ -6,6 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ _TOTAL = re.compile(
 )
 # 1,000 may be one or a thousand.
 _NUMBER = re.compile(r"((?:\d+(?:\.\d*|,\d\d?)?|\.\d+)(?:e[+-]?\d\d?)?) ?(%|x|pts?\.?|points?|marks?)?", re.IGNORECASE)
+_FEW_WORDS = re.compile(r"(?:\S+ +){0,5}\S*[^\s.?]")
+_FORMULA_ERROR = re.compile(r"#(?:REF!|N/A|NAME\?|VALUE!|DIV/0!)")
 _FILE_NAME = re.compile(r".+\.[A-Za-z]\w{1,4}")
 _STRUCK = "\N{COMBINING LONG STROKE OVERLAY}"
 """Follows text that is struck through, which its author may or may not mean to keep."""
@@ -57,6 +60,7 @@ def read_rubric(path: Path, deliverables: Sequence[str]) -> TypedRubric:
     """Read every table of the file that has a Criterion column. `deliverables` are those that the instructions name."""
     rubric = TypedRubric()
     rows = with_one_spelling([row for table in _tables(path) for row in _rows(table, rubric)], ["issue"])
+    rows = _without_headings(rows, rubric)
     if not rows and all(fault.severity == "note" for fault in rubric.faults):
         raise refuse(path, "", "has no rows under a heading Criterion")
     has_weights = any("weight" in row.cells for row in rows)
@@ -88,6 +92,17 @@ def read_rubric(path: Path, deliverables: Sequence[str]) -> TypedRubric:
     return rubric
 
 
+def _without_headings(rows: list[Row], rubric: TypedRubric) -> list[Row]:
+    """Leave out the few words that stand alone under Criterion, where every other row has an Id and a Weight."""
+    bare = [row for row in rows if len(row.cells) == 1 and _FEW_WORDS.fullmatch(row.cells["criterion"])]
+    rest = [row for row in rows if row not in bare]
+    if not rest or not all({"id", "weight"} <= row.cells.keys() for row in rest):
+        return rows
+    for row in bare:
+        rubric.note(row.place, f"is left out, as a heading: {row.cells['criterion']!r}")
+    return rest
+
+
 def _rows(table: Table, rubric: TypedRubric) -> Iterator[Row]:
     """Give the rows that hold a criterion, and tell `rubric` of every other that holds anything."""
     place, lines = table
@@ -100,6 +115,9 @@ def _rows(table: Table, rubric: TypedRubric) -> Iterator[Row]:
     for index, cell in enumerate(lines[start]):
         header[index] = header[index - 1] if cell is None else header[index]
     _check_header(f"{place}, row {start + 1}", header, rubric)
+    # In a list of criteria alone, a heading is merged over columns that have no name.
+    is_one_column = len(set(header) - {""}) == 1
+    is_merging_rare = 2 * sum(None in cells for cells in lines[start:]) < sum(map(any, lines[start:]))
     above: dict[str, Any] = {}
     for index, cells in enumerate(lines[start + 1 :], start + 1):
         texts = [cell.strip() for cell in cells if cell and cell.strip()]
@@ -108,7 +126,7 @@ def _rows(table: Table, rubric: TypedRubric) -> Iterator[Row]:
         row = table_row(f"{place}, row {index + 1}", header, [cell or "" for cell in cells])
         row = Row(row.place, {name: row.cells[name] for name in _HEADINGS if name in row.cells}, row.faults)
         spanned = {header[at] for at, cell in enumerate(cells[: len(header)]) if cell is None or cell.strip()}
-        is_merged_across = None in cells and len(spanned & _HEADINGS.keys()) > 1
+        is_merged_across = None in cells and (len(spanned & _HEADINGS.keys()) > 1 or is_one_column & is_merging_rare)
         is_heading = len(texts) == 1 and (is_merged_across or not row.cells.keys() & {"criterion", "weight"})
         is_total = _TOTAL.fullmatch(row.cells.get("criterion", "")) or (
             "criterion" not in row.cells and re.search(r"(?i)\b(?:sub)?totals?\b|^sum\b|^max", texts[0])
@@ -119,6 +137,8 @@ def _rows(table: Table, rubric: TypedRubric) -> Iterator[Row]:
             rubric.note(row.place, f"is left out, as a heading, total or remark: {texts[0][:60]!r}")
         elif any(_STRUCK in cell for cell in row.cells.values()):
             rubric.faults.append(Fault(row.place, "", "has text that is struck through; delete it, or clear the line"))
+        elif error := next(filter(_FORMULA_ERROR.fullmatch, row.cells.values()), None):
+            rubric.faults.append(Fault(row.place, "", f"has a formula that shows {error}"))
         elif "criterion" not in row.cells:
             rubric.faults.append(Fault(row.place, "", "has no Criterion"))
         elif not row.cells.items() <= above.items():  # Else it is the lower part of a merged cell.
@@ -169,9 +189,17 @@ def _tables(path: Path) -> list[Table]:
         return [(str(path), [list(cells) for cells in delimited_cells(path, read_text(path), _COLUMNS)])]
     try:
         with warnings.catch_warnings(action="ignore"):
-            return list(_sheets(path) if suffix == ".xlsx" else _word_tables(path))
+            tables = list(_sheets(path) if suffix == ".xlsx" else _word_tables(path))
     except Exception as error:  # Both libraries let through whatever their ZIP and XML readers raise.
         raise refuse(path, "", f"cannot be read: it is damaged, has a password or is not a {suffix} file") from error
+    for (_, above), (place, lines) in pairwise(tables) if suffix == ".docx" else ():
+        if _has_header(above) and not _has_header(lines) and lines and len(lines[0]) == len(above[-1]):
+            raise refuse(place, "", "may go on from the table before; repeat its headings, or remove the table")
+    return tables
+
+
+def _has_header(lines: list[list[Cell]]) -> bool:
+    return any(_heading(cell or "") == "criterion" for cells in lines for cell in cells)
 
 
 def _sheets(path: Path) -> Iterator[Table]:

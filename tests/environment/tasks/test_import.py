@@ -119,6 +119,30 @@ def test_a_total_is_told_from_a_criterion_that_starts_like_one(tmp_path, total):
     assert [row[2] for row in criteria(tmp_path)] == ["Total damages", "Gives\nthe date."]
 
 
+def test_a_heading_in_the_criterion_column_is_left_out(tmp_path):
+    write_matter(tmp_path / "in/a", CSV.replace("A3,", ",,PART B: MONEY,,\nA3,"))
+    assert criteria(tmp_path) == ROWS
+
+
+def test_a_merged_heading_in_a_list_of_criteria_alone_is_left_out(tmp_path):
+    book = openpyxl.Workbook()
+    for text in ("Criterion", "Part A", "Gives the date.", "Gives the fee."):
+        book.active.append([text])
+    book.active.merge_cells("A2:C2")
+    book.save(write_matter(tmp_path / "in/a", None) / "rubric.xlsx")
+    assert [row[2] for row in criteria(tmp_path)] == ["Gives the date.", "Gives the fee."]
+
+
+def test_the_second_half_of_a_split_word_table_is_not_dropped(tmp_path):
+    rubric = docx.Document()
+    for texts in (["Criterion", "Gives the date."], ["Gives the fee."]):
+        for cell, text in zip(rubric.add_table(len(texts), 1).columns[0].cells, texts, strict=True):
+            cell.text = text
+    rubric.save(write_matter(tmp_path / "in/a", None) / "rubric.docx")
+    outcome, faults = imported(tmp_path)
+    assert outcome is None and "table 2: may go on from the table before" in faults
+
+
 def test_one_column_is_enough(tmp_path):
     write_matter(tmp_path / "in/a", "Criterion\nGives the date; and the fee.\nIs short.\n")
     assert criteria(tmp_path) == [["C-001", None, "Gives the date; and the fee.", 1], ["C-002", None, "Is short.", 1]]
@@ -143,6 +167,8 @@ def test_each_row_that_cannot_be_read_is_named_and_the_matter_is_not_written(tmp
         ({"rubric.xlsx": "Text"}, "keep one"),
         ({"instructions.md": " "}, "instructions: must not be blank"),
         ({"old/Rubric (1).csv": CSV}, "may be a rubric"),
+        ({"Model answer.txt": "June"}, "may be a rubric"),
+        ({"rubric.csv": "Criterion\nGives the date.\n#REF!"}, "row 3: has a formula that shows #REF!"),
         ({"documents/lease.txt": "Another"}, "would have the same name"),
     ],
 )
