@@ -3,12 +3,14 @@
 import argparse
 import gc
 import sys
+from collections.abc import Callable
 
 from parse_doc import VERSION, Options, ParseError, cap_resources, parse
 from parse_doc.markup import drawn
 
 
-def main() -> int:
+def main(known_text: Callable[[str, bool], str | None] = lambda path, hidden: None) -> int:
+    """Run the command. `known_text` may spare parsing a file, with its changes shown, a second time."""
     parser = argparse.ArgumentParser(
         prog="parse-doc",
         description="Print the text that a lawyer sees in an Office file, a PDF, an email, a picture or a text file.",
@@ -25,6 +27,9 @@ def main() -> int:
     parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     arguments = parser.parse_args()
 
+    if arguments.changes == "show" and not arguments.json and (text := known_text(arguments.file, arguments.hidden)):
+        _write(text.removesuffix("\n"))
+        return 0
     cap_resources()
     # Nearly all that is made lives to the end, so frequent collections would find nothing.
     gc.set_threshold(100_000)

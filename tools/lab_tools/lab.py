@@ -168,8 +168,20 @@ def run_parse_doc() -> int:
     """Run the `parse-doc` command, and count a source that it printed as read."""
     from parse_doc.cli import main
 
-    if (status := main()) == 0:
+    if (status := main(_converted_already)) == 0:
         for path in map(os.path.realpath, sys.argv[1:]):
             if layout.is_within(path, layout.DOCUMENTS) and os.path.isfile(path):
                 _note_given(os.path.relpath(path, layout.DOCUMENTS))
     return status
+
+
+def _converted_already(path: str, hidden: bool) -> str | None:
+    """Take a source's text from the cache, if parsing it again could mean OCR or LibreOffice and gives the same."""
+    from parse_doc.formats import may_need_program
+
+    texts = Texts.in_sandbox()
+    if not (os.path.isfile(path) and (cached := texts.path_of(os.path.realpath(path))) and may_need_program(path)):
+        return None
+    text = texts.read(texts.name_of(cached)).decode()
+    # The cache labels hidden content, and writes out the words in a formula.
+    return text if hidden or not any(mark in text for mark in ("hidden", "[Formula]")) else None

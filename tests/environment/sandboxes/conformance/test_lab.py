@@ -11,8 +11,9 @@ from harvey_lab.sandboxes.connection import connect
 from harvey_lab.settings import SandboxSettings
 from lab_tools import frames
 from lab_tools.lab import Failed
+from support.firm_files import picture_of, saved_as
 from support.processes import PATIENCE
-from support.sandboxes import bash
+from support.sandboxes import bash, make_documents
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -36,6 +37,14 @@ async def test_documents_parses_where_no_cache_is_as_in_another_harnesss_contain
     code = "print(len(documents), documents['lease.docx'], documents['broken.xlsx'])"
     async with Sandbox(await connect(launcher, SandboxSettings(), documents=documents.root), SandboxSettings()) as bare:
         assert await python(bare, code) == await python(box, code)
+
+
+@pytest.mark.slow
+async def test_parse_doc_does_not_read_a_scan_a_second_time(launcher, tmp_path):
+    documents = make_documents(tmp_path, {"scan.png": saved_as(picture_of("The deposit is due"), "PNG")})
+    async with await launcher.open(documents, SandboxSettings()) as box:
+        printed = await bash(box, "PATH=/nowhere $(type -p parse-doc) documents/scan.png")
+        assert "The deposit is due" in printed and list(box.given) == ["scan.png"]
 
 
 async def test_coverage_counts_each_character_that_was_given_out_once(launcher, documents):
