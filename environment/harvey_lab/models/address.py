@@ -78,7 +78,7 @@ class ModelAddress(Frozen):
     @property
     def settled_api(self) -> ApiChoice:
         """The API that was given, or the one in which a cloud serves the model."""
-        return clouds.usual_api(self.model, self.base_url) if self.provider and self.api == "auto" else self.api
+        return clouds.api_for_family(self.model, self.base_url) if self.provider and self.api == "auto" else self.api
 
     @property
     def is_on_this_machine(self) -> bool:
