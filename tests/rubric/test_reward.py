@@ -58,7 +58,7 @@ def test_a_setting_is_in_the_fingerprint_only_while_it_is_in_use(tmp_path):
 
     (tmp_path / "faulty.txt").write_text("law/memo C-1")
     assert added(checker="gpt-5.5", free_chars=10, reward_weights={"criteria": 1}) == set()
-    assert added(hallucination_check="report") == {"hallucination_check", "checker"}
+    assert added(hallucination_check="report") == {"hallucination_check", "checker", "checker_prompt"}
     assert added(length_penalty=0.1, reward_weights=TRAIN) == {"length_penalty", "free_chars", "reward_weights"}
     assert added(exclude_criteria=tmp_path / "faulty.txt") == {"exclude_criteria"}
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args
+from urllib.parse import urlsplit
 
 import typer
 
@@ -57,7 +58,7 @@ def run_study(command: typer.Context, file: Path) -> None:
     planned: dict[str, PlannedRun] = {}
     for name, table in tables.items():
         own = _flags(command, table, file, where := f"{file}, run {name!r}", is_run=True)
-        flags = shared | own | typed
+        flags = _inherited(shared, own) | own | typed
         flags["env_args"] = json.dumps(shared["settings"] | own["settings"] | typed["settings"], default=str)
         plans: list[PlannedRun] = []
         try:
@@ -125,6 +126,16 @@ def _flags(command: typer.Context, table: Table, file: Path, where: str, *, is_r
         if Path in get_args(field.annotation) and isinstance(settings.get(name), str):
             settings[name] = str(_beside(file, settings[name]))
     return flags | {"settings": settings}
+
+
+def _inherited(shared: Table, own: Table) -> Table:
+    """Give the shared flags that hold for a run. A key that was named for one address is not sent to another."""
+    dropped = {"judge_model", "judges"} if own.keys() & {"judge_model", "judges"} else set()
+    for of in ("", "judge_"):
+        then, now = ((each.get(f"{of}base_url"), each.get(f"{of}provider")) for each in (shared, shared | own))
+        if any(then) and (urlsplit(then[0] or "").netloc, then[1]) != (urlsplit(now[0] or "").netloc, now[1]):
+            dropped |= {f"{of}{name}" for name in ("base_url", "provider", "key_var", "headers")}
+    return {name: value for name, value in shared.items() if name not in dropped}
 
 
 def _as_text(value: object) -> str:

@@ -69,6 +69,16 @@ def test_each_run_gets_a_folder_under_the_keys_above_it_and_all_are_compared(stu
     )
 
 
+def test_a_run_with_an_address_of_its_own_is_not_sent_the_shared_key(study, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARED_KEY", "secret")
+    with ScriptedModel(memo) as elsewhere:
+        flags = study(f'{RUNS}base_url = "{elsewhere.base_url}"')
+        file = tmp_path / "study.toml"
+        file.write_text(f'key_var = "SHARED_KEY"\n{file.read_text()}')
+        harvey_lab(*flags)
+    assert [{request.key for request in each.requests} for each in (model, elsewhere)] == [{"secret"}, {""}]
+
+
 def test_one_cap_covers_all_the_runs_even_after_a_resume(study, model, tmp_path):
     for _ in range(2):
         assert "--max-cost" in harvey_lab(*study(), "--max-cost", 7 * TURN, expect=1).text

@@ -99,13 +99,11 @@ def test_the_sdks_objects_are_taken_and_other_things_refused(memo):
     assert (answer["tool_call_id"], record.stop_reason, record.cost.input_tokens) == ("call_1", "max_tokens", 2000)
 
 
-def test_the_time_between_calls_is_the_agents(memo):
+def test_the_time_between_calls_is_not_the_agents(memo):
     with open_rollout(**memo, sandbox_minutes=0.005) as rollout:
-        while not rollout.stop_reason:
-            time.sleep(0.5)
-            result = rollout.call("glob", {"pattern": "*"})
-        assert result.startswith(("Error: the assignment has ended (sandbox_lifetime)", "documents/"))
-        assert rollout.score().metrics["lab_hit_sandbox_lifetime"] == 1
+        time.sleep(0.5)
+        assert rollout.call("glob", {"pattern": "*"}).startswith("documents/")
+        assert rollout.score().stop_reason == "agent_completed"
 
 
 def test_an_answer_task_takes_its_reply_in_a_step_or_in_score():

@@ -3,6 +3,7 @@ import pytest
 from harvey_lab import open_rollout
 from harvey_lab.rollout.prompt import reminder
 from harvey_lab.settings import Settings
+from support.command_line import harvey_lab, run_flags
 from support.model import call
 from support.sandboxes import docx_bytes
 
@@ -60,7 +61,8 @@ def test_glob_gives_the_length_of_each_documents_text(memo, memo_tasks):
         assert rollout.call("glob", {"pattern": "*", "path": "output"}) == "output/a.md (5 bytes)"
 
 
-def test_the_prompt_tells_of_compaction_only_when_it_is_on(memo):
-    with open_rollout(**memo) as plain, open_rollout(**memo, context="compact") as compacting:
-        added = compacting.messages[0]["content"].removeprefix(plain.messages[0]["content"])
+def test_the_prompt_tells_of_compaction_only_when_it_is_on(memo_tasks, memo_model, word_judge, tmp_path):
+    for context in ("stop", "compact"):
+        harvey_lab(*run_flags(memo_tasks, tmp_path / context, memo_model, word_judge, context=context))
+    added = memo_model.requests[-1].system.removeprefix(memo_model.requests[0].system)
     assert added.startswith("\n\nWhen your context is nearly full, you will be asked to write notes")

@@ -119,7 +119,7 @@ def test_a_provider_that_takes_no_image_at_all_is_an_error(memo_tasks, word_judg
 
     (memo_tasks / "law/memo/documents/plan.png").write_bytes(picture("PNG"))
     with ScriptedModel(script) as model:
-        flags = run_flags(memo_tasks, tmp_path / "run", model, word_judge, vision=True, context=context)
+        flags = run_flags(memo_tasks, tmp_path / "run", model, word_judge, vision=True, context=context, max_turns=5)
         ended = harvey_lab(*flags, expect=0 if taken else 1)
     assert [record.reward for record in records(tmp_path / "run")] == [0 if taken else None]
     assert ("turn `vision` off" in " ".join(ended.text.split())) == (not taken)

@@ -17,9 +17,9 @@ def test_editing_the_skill_and_judge_prompt_does_not_change_a_run_under_way(
     memo_model.script, out = edit_then_reply, tmp_path / "run"
     flags = run_flags(memo_tasks, out, memo_model, word_judge, skill=str(mine), judge_prompt=str(mine / "judge"))
     harvey_lab(*flags, "-r", "2", "-c", "1")
-    assert [request.system.endswith("\n\nBe careful.") for request in memo_model.requests] == [True] * 4
+    assert ["\n\nBe careful." in request.system for request in memo_model.requests] == [True] * 4
     assert ["Be strict." in request.text for request in word_judge.requests] == [True] * 8
-    assert (out / "configs/skill.md").read_text().endswith("Be careful.")
+    assert (out / "configs/skill/counsel/SKILL.md").read_text().endswith("Be careful.")
 
     refusal = harvey_lab(*flags, "-r", "3", expect=2).text
     assert "skill.digest" in refusal and "judge.prompt" in refusal
@@ -34,7 +34,7 @@ def test_a_new_judging_keeps_the_skill_and_no_judge_prompt_that_it_did_not_use(
     harvey_lab(*run_flags(memo_tasks, old, memo_model, word_judge, skill=str(mine), judge_prompt=str(mine / "judge")))
     (mine / "SKILL.md").unlink()
     harvey_lab("score", old, "-o", new, "-a", '{"judge_prompt": null}')
-    assert [path.name for path in new.glob("configs/*.md")] == ["skill.md"]
+    assert [path.name for path in new.glob("configs/**/*.md")] == ["SKILL.md"]
 
 
 def test_score_uses_the_runs_copy_when_the_prompt_has_been_edited_or_moved(
