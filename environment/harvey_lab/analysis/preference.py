@@ -176,8 +176,9 @@ def _matchup(a: str, b: str, results: Sequence[_Decision], among: int) -> Matchu
 
 
 def _win_rate(totals: Sequence[tuple[float, float]], tail: float) -> Rate | None:
-    rate = ratio_of(totals, tail=tail)
-    return rate and Rate(value=rate.value, low=rate.low or 0.0, high=1.0 if rate.high is None else rate.high)
+    if not (rate := ratio_of(totals, tail=tail)):
+        return None
+    return Rate(value=rate.value, low=rate.low or 0.0, high=1.0 if rate.high is None else rate.high)
 
 
 def _ratings(names: list[str], matchups: Sequence[Matchup]) -> dict[str, float]:
