@@ -38,7 +38,7 @@ from harvey_lab.scoring.answers import build_prompt
 from harvey_lab.scoring.collect import as_told, collect_from, documents_to_answer_from
 from harvey_lab.settings import Settings
 from harvey_lab.tasks.export import export_task
-from harvey_lab.tasks.files import TASK_FILE, real_path
+from harvey_lab.tasks.files import ORIGIN_FILE, TASK_FILE, read_text, real_path
 from harvey_lab.tasks.model import AnswerTask
 from harvey_lab.tasks.sources import Source, hub, legalbench
 from lab_rubric.errors import BudgetSpentError, faults_in
@@ -120,11 +120,14 @@ def confine(source: Source, run: Path, settings: Settings) -> Confinement:
 
 
 def _task_places(source: Source) -> Iterator[Path]:
-    """Yield the source's own file or folder, and what its links lead to."""
+    """Yield the source's own file or folder, what its links lead to, and the matters that it was imported from."""
     if os.path.isabs(source.spec):
         yield Path(source.spec)
         files = (Path(source.location(task_id)) for task_id in source.areas)
-        yield from (path for file in files if file.name == TASK_FILE for path in (file, file.parent))
+        for file in (file for file in files if file.name == TASK_FILE):
+            yield from (file, file.parent)
+            if (origin := file.with_name(ORIGIN_FILE)).is_file():
+                yield file.parent / read_text(origin).strip()
 
 
 def _hub_copies() -> Iterator[Path]:

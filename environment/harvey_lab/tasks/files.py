@@ -28,6 +28,8 @@ MAIN_FILES = ("SKILL.md", "AGENT.md", "prompt.md")
 
 TASK_FILE = "task.json"
 SOLUTION_FOLDER = "solution"
+ORIGIN_FILE = ".imported-from"
+"""Beside an imported task: the way to its matter, whose rubric an outside agent must not see either."""
 
 
 def path_problem(path: str) -> str | None:

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from harvey_lab.errors import InputError
-from harvey_lab.files import file_hash, regular_files
+from harvey_lab.files import file_hash, regular_files, write_atomic
 from harvey_lab.tasks import rubric_tables
 from harvey_lab.tasks.faults import Fault, Faults, TaskFaultError, refuse
 from harvey_lab.tasks.files import (
+    ORIGIN_FILE,
     SOLUTION_FOLDER,
     TASK_FILE,
     DocumentFile,
@@ -86,6 +87,7 @@ def _import(folder: Path, name: str, target: Path, faults: Faults, overwrite: bo
     if any(fault.severity == "slip" for fault in faults.found):
         raise TaskFaultError(faults.found)
     is_new = _write(target, fields, documents, overwrite)
+    write_atomic(target / ORIGIN_FILE, os.path.relpath(folder, real_path(target)) + "\n")
     counts = f"criteria: {len(rubric.criteria)}; documents: {len(documents)}"
     return f"{'imported' if is_new else 'unchanged'} ({counts}; deliverables: {', '.join(fields['deliverables'])})"
 

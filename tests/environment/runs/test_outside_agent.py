@@ -6,6 +6,7 @@ import pytest
 
 from harvey_lab.files import cache_dir
 from harvey_lab.records.folder import RunFolder
+from harvey_lab.tasks.matters import import_matters
 from support.command_line import harvey_lab, records, run_flags, start
 from support.judge import KEY, KEY_VAR
 from support.processes import running, wait_until
@@ -108,6 +109,20 @@ def test_it_sees_neither_the_checkers_key_nor_a_studys_comparison(flags, word_ju
     harvey_lab(*flags, f"(env; cat {tmp_path}/compare.*) >{tmp_path}/seen", "--set", f"checker={checker}")
     seen = (tmp_path / "seen").read_text()
     assert "HARVEY_LAB_TASK_ID" in seen and "checker-secret" not in seen and "deposit" not in seen
+
+
+def test_it_cannot_read_the_rubric_of_the_matter_that_a_task_was_imported_from(word_judge, tmp_path):
+    matter = {
+        "instructions.md": "Output: `memo.md`",
+        "lease.txt": "A lease.",
+        "rubric.csv": "Criterion\nGives the rent.",
+    }
+    write_files(tmp_path / "matters/unit-4", matter)
+    (imported,) = import_matters(tmp_path / "matters", tmp_path / "imported")
+    flags = run_flags(tmp_path / "imported", tmp_path / "run", judge=word_judge)
+    harvey_lab(*flags, "--agent-command", f"find {tmp_path}/matters . -type f >{tmp_path}/seen")
+    assert imported.outcome
+    assert sorted((tmp_path / "seen").read_text().split()) == ["./documents/lease.txt", "./instructions.md"]
 
 
 def test_a_judges_key_is_passed_only_when_named(flags, tmp_path):
