@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -91,7 +92,8 @@ def outcome(folder):
     # TRL passes on no usage, and an identical question to a judge is asked once in a process.
     varying = ("seconds", "tokens", "cost", "judge_calls", "checker_calls")
     metrics = {name: value for name, value in record.metrics.items() if not any(word in name for word in varying)}
-    results = [message.content for message in rollout.transcript() if message.role == "tool"]
+    # The capable model runs `time`.
+    results = [re.sub(r"\dm[\d.]+s", "", message.content) for message in rollout.transcript() if message.role == "tool"]
     files = sorted(
         path.name for path in rollout.path.iterdir() if not path.name.endswith(("verdicts.jsonl", "checker.jsonl"))
     )

@@ -8,6 +8,11 @@ from support.model import Turn, call, fail, play, say
 from support.processes import running
 
 DRAFT = call("write", file_path="output/memo.md", content="rent and notice")
+SLOW_LAST_REPLY = [
+    'data: {"choices": [{"delta": {"content": "Late."}}]}\n\n',
+    4.0,
+    'data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}\n\ndata: [DONE]\n\n',
+]
 
 
 @pytest.mark.slow
@@ -16,7 +21,7 @@ DRAFT = call("write", file_path="output/memo.md", content="rent and notice")
     [
         ("max_turns", [call("bash", command="true")] * 9, {"max_turns": 3}),
         ("sandbox_lifetime", [call("bash", command="sleep 999")], {"sandbox_minutes": 0.04}),
-        ("sandbox_lifetime", [say("Late.", delay=8)], {"sandbox_minutes": 0.04}),
+        ("sandbox_lifetime", [Turn(raw=SLOW_LAST_REPLY)], {"sandbox_minutes": 0.04}),
         ("task_timeout", [call("bash", command="sleep 999")], {"task_timeout": 2.5}),
         ("context_length", [fail(400, "This model's maximum context length is 8192 tokens.")], {}),
         ("max_tokens", [say("I was about to", "length")], {}),
