@@ -1,6 +1,8 @@
 # Each target installs what it lacks, and says what. ARGS passes flags to the command that it runs.
 
 export MODEL
+# Tests and benchmarks start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help eval test test-all lint bench train lock
 

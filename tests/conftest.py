@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -31,6 +32,26 @@ def shared_data():
 def ctrl_c_is_heard():
     """A suite started in the background inherits an ignored SIGINT, and would pass that on to what it interrupts."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports Verifiers and much else, all of which every full garbage collection would then walk."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture
+def other_cache(tmp_path, monkeypatch):
+    """A cache with no tasks, as on another machine. It shares the `local` runtime, which takes seconds to build."""
+    (runtimes := Path(os.environ["HARVEY_LAB_CACHE"], "local")).mkdir(exist_ok=True)
+    (cache := tmp_path / "other-cache").mkdir()
+    (cache / "local").symlink_to(runtimes)
+    return lambda: monkeypatch.setenv("HARVEY_LAB_CACHE", str(cache))
 
 
 @pytest.hookimpl(tryfirst=True)

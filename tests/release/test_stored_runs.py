@@ -133,8 +133,8 @@ def test_a_run_gains_rollouts_under_the_preset_that_it_began_with_and_is_unranke
     assert (rewards(old.runs / "upstream"), ranks(old.runs / "upstream")) == ([0.75, 0.75, 0.25, 0.25], [[None]])
 
 
-def test_a_run_that_began_before_weights_counted_goes_on_without_them(old, tmp_path, monkeypatch):
-    monkeypatch.setenv("HARVEY_LAB_CACHE", str(tmp_path / "another machine"))
+def test_a_run_that_began_before_weights_counted_goes_on_without_them(old, other_cache):
+    other_cache()
     harvey_lab(*(flag for flag in old.command("weighted") if flag != "--no-score"), "-r", "2")
     assert rewards(old.runs / "weighted") == [0.5 if old.is_first else 0.75] * 2
 

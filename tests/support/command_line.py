@@ -6,10 +6,16 @@ import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from unittest.mock import patch
+
+import typer.main
 
 from harvey_lab.cli import main
 from harvey_lab.records.folder import RunFolder
+
+# Typer builds every command again at each call, which is a good part of a short run.
+typer.main.get_command = cache(typer.main.get_command)
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def test_a_run_that_holds_such_a_task_goes_on_and_keeps_its_work_once_corrected(
     write_quoting(tmp_path / "tasks/law/b", "lease.txt")
     flags = run_flags(tmp_path / "tasks", tmp_path / "run", model)
     with monkeypatch.context() as before_the_check:
-        before_the_check.setattr(evaluate, "tasks_to_skip", no_check)
+        before_the_check.setattr(evaluate, "_tasks_to_skip", no_check)
         before_the_check.setattr("harvey_lab.scoring.preflight.missing_sources", lambda *arguments: ())
         harvey_lab(*flags, "-n", 1, "--no-score", expect=1)
     assert "Skipping law/a" in harvey_lab(*flags, expect=1).text
