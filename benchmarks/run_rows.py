@@ -21,6 +21,21 @@ def resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
 
 
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, "-m", "harvey_lab", *sys.argv[1:]], capture_output=True, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+"""
+
+
+def _usage_of(arguments: list[object], path: str) -> tuple[float, float]:
+    """Give a command's CPU seconds and peak MB. A small process starts it, since a child inherits its parent's peak."""
+    command = [sys.executable, "-c", _MEASURE, *map(str, arguments)]
+    seconds, megabytes = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}).split()
+    return float(seconds), float(megabytes)
+
+
 async def one(bench: Bench) -> None:
     """The whole command, with its children. The release is taken from git's history, and run in this environment."""
     release, name = bench.folder / "release", bench.sandboxes[-1]
@@ -38,26 +53,8 @@ async def one(bench: Bench) -> None:
             used: dict[str, list[tuple[float, float]]] = {"release": [], "ours": []}
             for turn in range(bench.size(5, 1) + 1):
                 for side, path in paths.items():
-                    output = bench.folder / f"{label}-{side}-{turn}"
-                    command = [
-                        sys.executable,
-                        "-m",
-                        "harvey_lab",
-                        "eval",
-                        "run",
-                        *flags,
-                        "--sandbox",
-                        name,
-                        "-o",
-                        output,
-                    ]
-                    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-                    run = subprocess.Popen(
-                        [*command, "--fail-under", "1"], env=os.environ | {"PYTHONPATH": path}, **quiet
-                    )
-                    _, run.returncode, usage = os.wait4(run.pid, 0)
-                    assert run.returncode == 0, f"{side}: {label} did not earn the reward"
-                    used[side].append((usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024))
+                    where = ["--sandbox", name, "-o", bench.folder / f"{label}-{side}-{turn}", "--fail-under", "1"]
+                    used[side].append(_usage_of(["eval", "run", *flags, *where], path))
             (then, then_mb), (now, now_mb) = (
                 map(statistics.median, zip(*each[1:], strict=True)) for each in used.values()
             )

@@ -161,6 +161,11 @@ async def retried(
     again: Callable[[CallFailedError], bool] = lambda failure: isinstance(failure, OutageError),
 ) -> T:
     """Call, and while `again` allows, call once more after each of `waits`, or `Retry-After` if that is longer."""
+    try:  # Nearly every call succeeds, and setting tenacity up costs a tenth of a turn's CPU.
+        return await call()
+    except CallFailedError as failure:
+        first = [failure]
+
     import tenacity
 
     def wait(state: "RetryCallState") -> float:
@@ -169,6 +174,8 @@ async def retried(
         return max(usual * random.uniform(1, 1.25), failure.retry_after if isinstance(failure, CallFailedError) else 0)
 
     async def attempt() -> T:
+        if first:
+            raise first.pop()
         return await call()
 
     return await tenacity.AsyncRetrying(

@@ -172,7 +172,11 @@ class Prices(Frozen, extra="forbid"):
         """Price a reply at its tier, and under the id that it names if the one that was asked for has no price."""
         usage = reply.usage and reply.usage | {"service_tier": reply.service_tier}
         spend = self.spend(model, usage, base_url)
-        return self.spend(reply.model, usage, base_url) if spend.dollars is None and reply.model else spend
+        return (
+            self.spend(reply.model, usage, base_url)
+            if spend.dollars is None and reply.model not in ("", model)
+            else spend
+        )
 
     def dollars(self, model: str, tokens: Spend, base_url: str | None = None, tier: str = "") -> float | None:
         """Price one call with these tokens, or give None. A price file's rates hold at every service tier."""
