@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import tomllib
+import unicodedata
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -81,7 +82,7 @@ def _named_runs(runs: object, file: Path) -> dict[str, Table]:
         raise InputError(f"The study file {file} has no runs. Give each one a [[runs]] table, with a `name`.")
     named: dict[str, Table] = {}
     for position, run in enumerate(runs, 1):
-        name = str(run.pop("name", ""))
+        name = unicodedata.normalize("NFC", str(run.pop("name", "")))
         if not re.fullmatch(r"\w[\w.+@ -]*", name) or name.startswith("compare."):
             raise InputError(f"{file}: run {position} needs a `name` that can be its folder's, not {name!r}.")
         if name.casefold() in map(str.casefold, named):
