@@ -26,6 +26,7 @@ from harvey_lab.records.model import Coverage, Parsed, RolloutRecord, Start, Wor
 from harvey_lab.records.transcript import Transcript, saved_message, saved_reply, stored_message, stored_reply
 from harvey_lab.records.trust import sign
 from harvey_lab.rollout.clock import Clock
+from harvey_lab.rollout.finishing import FinishGate
 from harvey_lab.rollout.prompt import opening, reminder
 from harvey_lab.rollout.sub_model import SubModel
 from harvey_lab.sandboxes.choice import get_launcher
@@ -46,15 +47,12 @@ from harvey_lab.settings import Settings, stored_settings
 from harvey_lab.tasks.model import AnswerTask, StoredTask
 from harvey_lab.tasks.skill import load_skill
 from lab_rubric.results import Spend
-from lab_tools import layout
 from lab_tools.schemas import TOOL_NAMES, TOOL_OPTIONS, tool_schemas
 
 MOST_CALLS = 64
 """Of one reply's tool calls, those that are run."""
 CHARS_A_TOKEN = 3.5
 """Legal prose has more. A model whose own counts show fewer is taken at its word."""
-_FINISH_REFUSALS = 2
-"""A model that calls `finish` once more than this, with nothing mended, has given up."""
 _ENDED = "Error: the assignment has ended"
 _FAILURE = re.compile(r"\AError:|^\[(exit code|killed by signal) \d+\]$|No such file or directory|^Traceback \(", re.M)
 _STARTS_A_JOB = re.compile(r"(?<![&>|])& *($|\)|echo|disown|sleep)|\bPopen\(", re.M)
@@ -126,9 +124,7 @@ class Rollout:
         self._last_reply = Reply(Message("assistant"))
         self._served_model: str | None = None
         self._unparsed: UnparsedCallError | None = None
-        self._finish_faults: list[str] = []
-        self._finish_refused_in: set[int] = set()
-        """The turns in which those faults were given. Within one, the model has had no chance to mend them."""
+        self._finish_gate = FinishGate()
         self._tool_calls: Counter[str] = Counter()
         self._coverage = Coverage(total_documents=len(stored.documents.files))
         self._chars = 0
@@ -349,17 +345,8 @@ class Rollout:
         task = self.stored.task
         if not give_up and not isinstance(task, AnswerTask):
             found = await self._open_sandbox.check(collect_request(task, self._told))
-            faults = [
-                f"Error: {layout.OUTPUT}/{file.name} is {file.status}: {(file.problem or '').rstrip('.')}."
-                for file in found.deliverables
-                if file.status != "ok"
-            ]
-            earlier = self._finish_refused_in if faults == self._finish_faults else set()
-            self._finish_faults, self._finish_refused_in = faults, earlier | {self.turns}
-            if faults and len(self._finish_refused_in) <= _FINISH_REFUSALS:
-                hints = [f"{path} will not be assessed under that name, in that folder." for path in found.misplaced]
-                lines = [*faults, *hints, "Mend this and call finish again, or set give_up to end as things are."]
-                return ToolResult("\n".join(lines)[: self.settings.output_chars])
+            if refusal := self._finish_gate.refusal(found, self.turns):
+                return ToolResult(refusal[: self.settings.output_chars])
         self.stop("agent_completed")
         return ToolResult("The assignment has ended, and your work is handed in.")
 
