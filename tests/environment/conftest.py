@@ -1,5 +1,6 @@
 import pytest
 
+from support.browser import chromium, strict_page
 from support.judge import ScriptedJudge
 from support.model import ScriptedModel, call
 from support.task_files import criterion, write_task
@@ -25,3 +26,15 @@ def memo_model():
     """Earns 0.75 on `memo_tasks`."""
     with ScriptedModel([call("write", file_path="output/memo.md", content="rent, notice and deposit")]) as model:
         yield model
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with strict_page(browser) as page:
+        yield page

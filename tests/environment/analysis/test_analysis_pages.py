@@ -6,24 +6,17 @@ from itertools import pairwise
 import pytest
 
 from support import command_line
-from support.browser import PHONE, chromium, strict_page
+from support.browser import PHONE
 from support.judge import Reply
 from support.preference import choosing, write_runs
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
 @pytest.fixture
-def page(browser):
-    with strict_page(browser) as page:
-        page.set_viewport_size(PHONE)
-        yield page
+def page(page):
+    page.set_viewport_size(PHONE)
+    return page
 
 
 def harvey_lab(*arguments):

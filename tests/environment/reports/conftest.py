@@ -3,7 +3,6 @@ import typer
 from typer.testing import CliRunner
 
 from harvey_lab.cli.reports import compare, cost, leaderboard, report
-from support.browser import chromium, strict_page
 
 
 @pytest.fixture
@@ -19,15 +18,3 @@ def command():
         return result.stdout
 
     return run
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with strict_page(browser) as page:
-        yield page
